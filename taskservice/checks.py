@@ -1,0 +1,95 @@
+"""Limits on what users pass in, and the checks that enforce them."""
+
+import dataclasses
+import math
+
+import msgspec
+
+MAX_ID_BYTES = 800
+MAX_NAME_LENGTH = 200
+MAX_JSON_BYTES = 256 * 1024
+MAX_JSON_DEPTH = 64
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def check_id(value: str, name: str = "id") -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    try:
+        size = len(value.encode())
+    except UnicodeEncodeError:
+        raise ValueError(f"{name} holds a lone surrogate, which is not Unicode text") from None
+    if not 0 < size <= MAX_ID_BYTES:
+        raise ValueError(f"{name} must be 1 to {MAX_ID_BYTES} bytes of UTF-8, not {size}")
+    return value
+
+
+def check_name(value: str, name: str) -> str:
+    """A handler's or a queue's name, without the spaces around it."""
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a name (a str), not {type(value).__name__}")
+    value = value.strip()
+    if not 0 < len(value) <= MAX_NAME_LENGTH or not value.isprintable():
+        raise ValueError(f"{name} must be 1 to {MAX_NAME_LENGTH} printable characters")
+    return value
+
+
+def check_count(value: int, name: str, least: int, most: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+    if not least <= value <= most:
+        raise ValueError(f"{name} must be from {least} to {most:,}, not {value}")
+    return value
+
+
+def encode_json(value: object, name: str) -> bytes:
+    """Canonical JSON, refusing whatever would not come back the same."""
+    if value is None:
+        return b"null"
+    try:
+        if dataclasses.is_dataclass(value) or isinstance(value, msgspec.Struct):
+            value = msgspec.to_builtins(value, str_keys=True)
+        _check_json(value, name)
+        encoded = _encode_sorted(value)
+    except RecursionError:
+        raise ValueError(f"{name} is nested deeper than {MAX_JSON_DEPTH} levels") from None
+    except UnicodeEncodeError:
+        raise ValueError(f"{name} is not JSON: it holds a lone surrogate") from None
+    if len(encoded) > MAX_JSON_BYTES:
+        raise _too_large(name)
+    return encoded
+
+
+def _check_json(root: object, name: str) -> None:
+    level = [root]
+    size = 0
+    for _ in range(MAX_JSON_DEPTH + 1):
+        below: list[object] = []
+        for value in level:
+            if isinstance(value, str):
+                size += len(value)
+            elif isinstance(value, dict):
+                for key in value:
+                    if not isinstance(key, str):
+                        raise TypeError(f"{name} is not JSON: a key of type {type(key).__name__} is not a str")
+                    size += len(key)
+                below += value.values()
+            elif isinstance(value, list | tuple):
+                below += value
+            elif isinstance(value, float):
+                if not math.isfinite(value):
+                    raise ValueError(f"{name} is not JSON: it holds {value}")
+            elif not (value is None or isinstance(value, int)):
+                raise TypeError(f"{name} is not JSON: it holds a value of type {type(value).__name__}")
+            if size + len(below) > MAX_JSON_BYTES:
+                raise _too_large(name)
+        if not below:
+            return
+        size += len(below)
+        level = below
+    raise ValueError(f"{name} is nested deeper than {MAX_JSON_DEPTH} levels")
+
+
+def _too_large(name: str) -> ValueError:
+    return ValueError(f"{name} is too large: the limit is {MAX_JSON_BYTES:,} bytes of JSON")

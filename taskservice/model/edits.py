@@ -1,0 +1,250 @@
+"""What users do to a record. Each returns a revision, or None if nothing changes. None touches the lease."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from . import spans, turns
+from .record import REPLAY, Attempt, Entry, Record, Rules
+from .runs import settle
+from .spans import Span
+
+
+class Request(Struct, frozen=True, array_like=True, gc=False):
+    """One call to schedule a task."""
+
+    id: str
+    queue: str
+    handler: str
+    rules: Rules
+    payload: bytes
+    time: int
+    rank: int
+    exact_time: bool = True  # the caller named the time, so it is part of a job's definition
+    generated_id: bool = False
+
+
+def register(record: Record | None, request: Request, now: int) -> Record | None:
+    if record is None:
+        return _create(request, now)
+    if record.status == "corrupt" and not record.handler:
+        return _create(request, max(now, record.rev + 1))
+    if record.is_job != (request.rules.grid is None):
+        kind = "a job" if record.is_job else "a recurring task"
+        raise ValueError(f"the id {record.id!r} belongs to {kind}; choose another id")
+    if request.rules.version < record.rules.version and record.status != "cancelled":
+        return None
+    return _update_job(record, request, now) if record.is_job else _update_schedule(record, request, now)
+
+
+def pause(record: Record, now: int) -> Record | None:
+    if record.status != "live" or record.paused:
+        return None
+    new = record.revised(now)
+    turns.set_aside_overdue(new, "missed", now)
+    new.paused = True
+    return settle(new, now)
+
+
+def resume(record: Record, now: int) -> Record | None:
+    if record.status != "live" or not record.paused:
+        return None
+    new = record.revised(now)
+    _skip_paused(new, now)
+    new.paused = False
+    return settle(new, now)
+
+
+def cancel(record: Record, now: int, reason: str = "task cancelled") -> Record | None:
+    if record.status != "live" or (record.is_job and record.lease):
+        return None
+    new = record.revised(now)
+    if new.current and not new.lease:
+        new.note(Entry(new.current.slice, "cancelled", now, reason=reason))
+        if not new.is_job:
+            new.current = None
+    if new.paused:
+        _skip_paused(new, now)
+    turns.set_aside_overdue(new, "missed", now)
+    for span in new.spans:
+        if span.kind != "failed":
+            turns.write_off(new, span, "cancelled", reason, now)
+    new.spans = tuple(span for span in new.spans if span.kind == "failed")
+    new.status, new.since, new.next, new.paused = "cancelled", now, None, False
+    return settle(new, now)
+
+
+def trigger(record: Record, now: int) -> Record | None:
+    new = record.revised(now)
+    if record.is_job:
+        if record.state != "waiting" or record.current is None:
+            return None
+        attempt = record.current
+        new.current = replace(attempt, slice=min(attempt.slice, now), due=min(attempt.due, now))
+        new.paused = False
+        return settle(new, now)
+    if not _reopen(new, now):
+        return None
+    grid = turns.grid_of(record)
+    taken = {span.first for span in record.spans} | {entry.slice for entry in record.log}
+    if record.current:
+        taken.add(record.current.slice)
+    slice = now
+    # The slice is the run's idempotency key, so it may not be one that another run has.
+    while slice in taken or grid.after(slice - 1) == slice:
+        slice -= 1
+    new.spans = spans.add(new.spans, Span(slice, slice, grid, "trigger"))
+    return settle(new, now)
+
+
+def backfill(record: Record, start: int, end: int, now: int) -> Record | None:
+    """Ask for the boundaries from `start` to `end` that are past and not on their way already."""
+    grid = turns.grid_of(record)
+    new = record.revised(now)
+    if not _reopen(new, now):
+        return None
+    if new.paused:
+        _skip_paused(new, now)
+    first = grid.after(start - 1)
+    last = grid.before(min(end + 1, now + 1, now + 1 if new.next is None else new.next))
+    if first is None or last is None or first > last:
+        return None
+    wanted = [Span(first, last, grid, "backfill")]
+    taken = [(span.first, span.last) for span in new.spans]
+    if new.current:
+        taken.append((new.current.slice, new.current.slice))
+    for bounds in taken:
+        wanted = [rest for span in wanted for rest in span.without(*bounds)]
+    for span in wanted:
+        new.spans = spans.add(new.spans, span)
+    return settle(new, now) if wanted else None
+
+
+def give_up(record: Record, slice: int, now: int) -> Record | None:
+    if record.is_job or record.status != "live":
+        return None
+    new = record.revised(now)
+    if new.current and new.current.slice == slice and not new.lease:
+        new.current = None
+    else:
+        if not new.paused and (late := turns.overdue(new, now)) and late.holds(slice):
+            turns.set_aside_overdue(new, "missed", now)
+        holder = next((span for span in new.spans if span.kind != "failed" and span.holds(slice)), None)
+        if holder is None:
+            return None
+        new.spans = spans.remove(new.spans, holder, slice)
+    new.note(Entry(slice, "skipped", now, reason="given up"))
+    if new.rules.ordered and spans.oldest(new.spans, "owed"):
+        new.replay_at = now
+    return settle(new, now)
+
+
+def retry(record: Record, now: int) -> Record | None:
+    """Give what is on the failed list a new set of attempts."""
+    new = record.revised(now)
+    if record.status == "failed" and record.current:
+        new.status, new.since = "live", now
+        new.current = Attempt(record.current.slice, now)
+    elif any(span.kind == "failed" for span in record.spans) and _reopen(new, now):
+        new.spans = tuple(
+            replace(span, kind="missed", attempts=0) if span.kind == "failed" else span for span in record.spans
+        )
+    else:
+        return None
+    return settle(new, now)
+
+
+def forget_slices(record: Record, now: int) -> Record | None:
+    failed = [span for span in record.spans if span.kind == "failed"]
+    if not failed:
+        return None
+    new = record.revised(now)
+    for span in failed:
+        turns.write_off(new, span, "skipped", "failed, then forgotten", now)
+    new.spans = tuple(span for span in record.spans if span.kind != "failed")
+    if new.status != "live":
+        new.since = now
+    return settle(new, now)
+
+
+def _create(request: Request, now: int) -> Record:
+    record = Record(request.id, now, request.queue, request.handler, request.rules, request.payload, request.rank, now)
+    if request.rules.grid is None:
+        record.current = Attempt(request.time, request.time)
+        record.wake = request.time
+        return record
+    _start(record, request)
+    return settle(record, now)
+
+
+def _start(record: Record, request: Request) -> None:
+    record.rules = _anchored(request.rules, request.time - request.time % 1_000_000)
+    record.first = record.next = turns.boundary_after(record, request.time)
+    record.latest, record.phase, record.replay_at = None, REPLAY, None
+
+
+def _anchored(rules: Rules, anchor: int) -> Rules:
+    return replace(rules, grid=replace(rules.grid, anchor=anchor)) if rules.anchor_at_start and rules.grid else rules
+
+
+def _redefined(record: Record, request: Request, rules: Rules, now: int) -> Record:
+    new = record.revised(now)
+    new.queue, new.handler, new.payload, new.rules = request.queue, request.handler, request.payload, rules
+    return new
+
+
+def _same(record: Record, request: Request, rules: Rules) -> bool:
+    stored = record.queue, record.handler, record.payload, record.rules
+    return stored == (request.queue, request.handler, request.payload, rules) and record.status != "corrupt"
+
+
+def _update_job(record: Record, request: Request, now: int) -> Record | None:
+    if record.status not in ("live", "corrupt"):
+        return None
+    untried = record.current is None or (record.current.count == 0 and not record.logged)
+    moved = untried and request.exact_time and (record.current is None or record.current.slice != request.time)
+    if not moved and _same(record, request, request.rules):
+        return None
+    new = _redefined(record, request, request.rules, now)
+    new.status = "live"
+    if moved or new.current is None:
+        new.current = Attempt(request.time, request.time)
+    return settle(new, now)
+
+
+def _update_schedule(record: Record, request: Request, now: int) -> Record | None:
+    kept_anchor = turns.grid_of(record).anchor if record.rules.anchor_at_start else request.time
+    rules = _anchored(request.rules, kept_anchor - kept_anchor % 1_000_000)
+    if record.status != "cancelled" and _same(record, request, rules):
+        return None
+    new = _redefined(record, request, rules, now)
+    if record.status == "cancelled":
+        _start(new, request)
+    elif (rules.grid, rules.until) != (record.rules.grid, record.rules.until):
+        if record.status != "corrupt":
+            # What the old schedule has made due stays owed.
+            new.rules = record.rules
+            _skip_paused(new, now) if new.paused else turns.set_aside_overdue(new, "missed", now)
+            new.rules = rules
+        start = max(now, new.latest or 0)
+        if rules.grid != record.rules.grid:
+            start = max(start, request.time)
+        elif new.next is not None:
+            start = max(start, new.next - 1)
+        new.next, new.phase = turns.boundary_after(new, start), REPLAY
+        if new.latest is None:
+            new.first = new.next
+    if record.status != "live":
+        new.status, new.since = "live", now
+    return settle(new, now)
+
+
+def _skip_paused(record: Record, now: int) -> None:
+    if passed := turns.overdue(record, now):
+        turns.write_off(record, passed, "skipped", "paused", now)
+        turns.pass_boundary(record, passed.last)
+
+
+def _reopen(record: Record, now: int) -> bool:
+    if record.status == "completed":
+        record.status, record.since = "live", now
+    return record.status == "live"

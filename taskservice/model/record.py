@@ -1,0 +1,181 @@
+"""The stored form of a task. Fields are encoded by position: add new ones last, with defaults."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from .grid import Grid
+from .spans import Spans
+
+Status = Literal["live", "completed", "failed", "cancelled", "corrupt"]
+Outcome = Literal["succeeded", "failed", "lost", "snoozed", "skipped", "cancelled"]
+
+# The steps of a turn: replay owed slices, run the current one, try the other owed ones.
+REPLAY, CURRENT, REST = 0, 1, 2
+# The role of a slice that runs outside the turns.
+ASIDE = 3
+
+# Shelves of recurring and corrupt tasks. Jobs have one for each queue and status.
+RECURRING, OWING, ENDED, CORRUPT = "recurring", "owing", "ended", "corrupt"
+
+
+class Backoff(Struct, frozen=True, array_like=True, gc=False):
+    times: int
+    wait: int
+    factor: float
+    cap: int
+    jitter: float
+
+
+class Rules(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A task's definition, apart from its handler, queue and payload."""
+
+    grid: Grid | None = None
+    anchor_at_start: bool = False
+    catch_up: int | None = None  # how many missed slices run; None is all
+    jitter: int = 0
+    until: int | None = None
+    timeout: int | None = None
+    lookback: int | None = None
+    ordered: bool = False
+    max_attempts: int | None = None
+    retry: Backoff | None = None
+    unique_key: str | None = None
+    version: int = 0
+    declared: bool = False
+
+
+class Attempt(Struct, frozen=True, array_like=True, gc=False):
+    """The slice in hand. It stays here, leased or not, until an outcome is committed."""
+
+    slice: int
+    due: int
+    count: int = 0
+    lost: int = 0
+    role: int = ASIDE
+    grid: Grid | None = None
+
+
+class Lease(Struct, frozen=True, array_like=True, gc=False):
+    node: str
+    token: int
+    expiry: int
+
+
+class Entry(Struct, frozen=True, array_like=True, gc=False):
+    """A line of the ledger: one attempt, or a range of slices that did not run."""
+
+    slice: int
+    outcome: Outcome
+    at: int
+    node: str | None = None
+    attempt: int = 0
+    token: int | None = None
+    duration: int | None = None
+    error: str | None = None
+    reason: str | None = None
+    last: int | None = None
+    count: int | None = 1
+
+
+class Chunk(Struct, frozen=True, array_like=True, gc=False):
+    """Ledger lines moved out of a record, stored under the `rev` they were taken from."""
+
+    entries: tuple[Entry, ...]
+    logged: int
+    older: int
+    expires: int
+
+
+class Record(Struct, array_like=True, gc=False):
+    """Everything that is true of one task. A stored record is never changed, only `revised`."""
+
+    id: str
+    rev: int
+    queue: str
+    handler: str
+    rules: Rules
+    payload: bytes
+    rank: int  # breaks ties between tasks that are due together
+    since: int  # when the status last changed
+    status: Status = "live"
+    wake: int | None = None  # when a node must next look at it
+    paused: bool = False
+    current: Attempt | None = None
+    lease: Lease | None = None
+    first: int | None = None
+    latest: int | None = None  # the last boundary that `next` has passed
+    next: int | None = None
+    spans: Spans = ()
+    phase: int = REPLAY
+    cursor: int = -1  # owed slices up to here have had their try in this turn
+    replay_at: int | None = None  # opens a turn that no boundary will
+    streak: int = 0  # overdue slices run in a row
+    not_before: int = 0
+    result: bytes | None = None
+    log: tuple[Entry, ...] = ()
+    logged: int = 0
+    archived: int = 0  # the newest chunk
+    # Kept by the Cassandra store: the slice that points at this record, and signatures of its last writes.
+    slot: int = 0
+    writers: bytes = b""
+
+    def revised(self, now: int) -> "Record":
+        # Revisions follow the clock so that tokens keep rising when an id is purged and used again.
+        return msgspec.structs.replace(self, rev=max(self.rev + 1, now))
+
+    def note(self, entry: Entry) -> None:
+        self.log += (entry,)
+        self.logged += 1
+
+    def logged_since(self, earlier: "Record | None") -> tuple[Entry, ...]:
+        added = self.logged - (earlier.logged if earlier else 0)
+        return self.log[-added:] if added > 0 else ()
+
+    @property
+    def is_job(self) -> bool:
+        return self.rules.grid is None
+
+    @property
+    def state(self) -> str:
+        """The status that users see."""
+        if self.status != "live":
+            return self.status
+        return "active" if self.lease else "waiting"
+
+    @property
+    def shelf(self) -> tuple[str, int]:
+        """The list that shows this task, and its place there (ties go by id)."""
+        if self.status == "corrupt":
+            return CORRUPT, 0
+        if self.rules.grid is None:
+            waiting = self.status == "live" and not self.lease
+            return job_shelf(self.queue, self.state), self.current.due if waiting and self.current else self.since
+        if self.spans:
+            return OWING, 0
+        return (RECURRING, 0) if self.status == "live" else (ENDED, self.since)
+
+
+def job_shelf(queue: str, state: str) -> str:
+    return f"{state}:{queue}"
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_chunk = msgspec.msgpack.Decoder(Chunk).decode
+_decode_record = msgspec.msgpack.Decoder(Record).decode
+
+
+def decode(id: str, rev: int, data: bytes | None) -> Record:
+    """The record in a row. A row that cannot be read becomes a corrupt record that keeps its bytes."""
+    try:
+        record = _decode_record(data or b"")
+        if record.rev == rev and record.id == id:
+            return record
+        problem = "the record belongs to another row"
+    except (ValueError, TypeError, msgspec.DecodeError) as error:
+        problem = str(error)
+    record = Record(id, rev, "", "", Rules(), b"null", rank=rev, since=rev, status="corrupt")
+    record.result = msgspec.json.encode({"base64": data})
+    record.note(Entry(rev, "failed", rev, error=f"corrupt row: {problem}", reason="set aside"))
+    return record

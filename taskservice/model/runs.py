@@ -1,0 +1,168 @@
+"""What nodes do to a record: claim, renew, commit. Each returns a revision, or None to refuse."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from . import turns
+from .record import Attempt, Backoff, Entry, Lease, Record
+
+YIELD_AFTER = 1000
+# Ranks from here up go last among the tasks that are due together.
+YIELDED = 2**62
+# A slice that keeps killing its node then waits for its replay, like any failed one.
+_MOST_LOSSES = 3
+_LOST = "LeaseLost: the node died, froze or stopped before it committed"
+
+
+class Report(Struct, gc=False):
+    """How a claim ended."""
+
+    token: int
+    kind: Literal["succeeded", "failed", "fatal", "snoozed", "interrupted", "unstarted"]
+    started: int = 0
+    duration: int = 0
+    error: str | None = None
+    result: bytes | None = None
+    delay: int = 0
+
+
+def claim(record: Record, node: str, now: int, horizon: int, expiry: int, retry: Backoff) -> Record | None:
+    """Lease the slice that is due by `horizon`. A revision without a lease only updates the ledger."""
+    if record.wake is None or record.wake > (now if record.lease else horizon):
+        return None
+    new = _trimmed(record, now)
+    if record.lease:
+        _end_lease(new, Report(record.lease.token, "interrupted", started=new.since), now, retry)
+    _lease_next(new, node, now, now if record.lease else max(now, record.wake), expiry)
+    return settle(new, now)
+
+
+def renew(record: Record, token: int, now: int, expiry: int) -> Record | None:
+    if record.lease is None or record.lease.token != token:
+        return None
+    new = record.revised(now)
+    new.lease = replace(record.lease, expiry=max(expiry, record.lease.expiry))
+    return settle(new, now)
+
+
+def commit(record: Record, report: Report, now: int, retry: Backoff, chain_until: int | None) -> Record | None:
+    """Accept an outcome if its token is still the record's. With `chain_until`, lease what is due next."""
+    if record.lease is None or record.lease.token != report.token:
+        return None
+    new = _trimmed(record, now)
+    _end_lease(new, report, now, retry)
+    settle(new, now)
+    if new.is_job or new.wake is None or new.wake > now:
+        new.streak = 0
+    elif new.streak + 1 >= YIELD_AFTER:
+        new.streak, new.not_before, new.rank = 0, now, max(new.rank, YIELDED)
+        settle(new, now)
+    else:
+        new.streak += 1
+        if chain_until is not None:
+            _lease_next(new, record.lease.node, now, now, chain_until)
+            settle(new, now)
+    return new
+
+
+def set_aside(record: Record, problem: str, now: int) -> Record:
+    new = record.revised(now)
+    if record.status != "corrupt":
+        new.status, new.since, new.lease, new.wake = "corrupt", now, None, None
+        new.note(Entry(now, "failed", now, error=f"corrupt row: {problem}", reason="set aside"))
+    return new
+
+
+def settle(record: Record, now: int) -> Record:
+    """Work out `wake`, and end a schedule that has nothing left. Every revision goes through here."""
+    if record.lease:
+        record.wake = record.lease.expiry
+    elif record.status != "live":
+        record.wake = None
+    elif record.current:
+        record.wake = None if record.paused else record.current.due
+    else:
+        wake = turns.wake_time(record, now)
+        record.wake = None if wake is None else max(wake, record.not_before)
+        if record.next is None and all(span.kind == "failed" for span in record.spans):
+            record.status, record.since = "completed", now
+    return record
+
+
+def is_last_attempt(record: Record, retry: Backoff) -> bool:
+    assert record.current is not None
+    limit = (record.rules.retry or retry).times + 1 if record.is_job else record.rules.max_attempts
+    return limit is not None and record.current.count >= limit
+
+
+def _trimmed(record: Record, now: int) -> Record:
+    """A revision whose ledger lines have moved to the archive, if there were enough of them."""
+    new = record.revised(now)
+    log = record.log
+    # The length varies between tasks, so that a burst does not archive all at once.
+    if log and (len(log) >= 32 if record.is_job else len(log) >= 4 + record.rank % 8 or log[-1].error):
+        new.log, new.archived = (), record.rev
+    return new
+
+
+def _lease_next(record: Record, node: str, now: int, due_by: int, expiry: int) -> None:
+    if record.status != "live" or (record.current and record.paused):
+        return
+    if record.current is None:
+        turns.pick(record, due_by)
+    if record.current and record.current.due <= due_by:
+        record.current = replace(record.current, count=record.current.count + 1)
+        record.lease = Lease(node, record.rev, expiry)
+        record.since = now
+
+
+def _end_lease(record: Record, report: Report, now: int, retry: Backoff) -> None:
+    attempt, lease, kind = record.current, record.lease, report.kind
+    assert attempt is not None and lease is not None
+    record.lease = None
+    line = (report.started, lease.node, attempt.count, report.token, report.duration)
+    if kind == "succeeded":
+        record.note(Entry(attempt.slice, "succeeded", *line))
+        if record.is_job:
+            record.status, record.since, record.result = "completed", now, report.result
+        else:
+            record.current = None
+            turns.after_success(record, attempt)
+        return
+    if kind == "unstarted":
+        record.current = replace(attempt, count=attempt.count - 1)
+    elif kind == "snoozed":
+        record.note(Entry(attempt.slice, "snoozed", *line))
+        record.current = replace(attempt, count=attempt.count - 1, due=now + report.delay)
+    else:
+        lost = kind == "interrupted"
+        for_good = kind == "fatal" or is_last_attempt(record, retry)
+        reason = "moved to the failed list" if for_good and record.status == "live" else None
+        record.note(Entry(attempt.slice, "lost" if lost else "failed", *line, report.error or _LOST, reason))
+        record.current = attempt = replace(attempt, lost=attempt.lost + lost)
+        if record.status == "live":
+            _after_fault(record, attempt, lost, for_good, now, retry)
+    if record.status == "cancelled":
+        record.note(Entry(attempt.slice, "cancelled", now, reason="task cancelled"))
+        record.current = None
+
+
+def _after_fault(record: Record, attempt: Attempt, lost: bool, for_good: bool, now: int, retry: Backoff) -> None:
+    if not record.is_job:
+        if for_good or not lost or attempt.lost >= _MOST_LOSSES:
+            record.current = None
+            turns.after_failure(record, attempt, for_good, now)
+    elif for_good:
+        record.status, record.since = "failed", now
+    elif not lost:
+        record.current = replace(attempt, due=now + _retry_wait(record, record.rules.retry or retry, attempt))
+
+
+def _retry_wait(record: Record, retry: Backoff, attempt: Attempt) -> int:
+    try:
+        wait = min(retry.wait * retry.factor ** (attempt.count - 1), retry.cap)
+    except OverflowError:
+        wait = retry.cap if retry.wait else 0
+    return int(min(wait * (1 + retry.jitter * turns.fraction(record.id, attempt.count)), retry.cap))

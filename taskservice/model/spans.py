@@ -1,0 +1,81 @@
+"""Sets of slices, stored as ranges."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .grid import Grid
+
+# owed: failed or held, waits for the task's next turn. missed: overdue, runs before that turn.
+# backfill: runs between turns. trigger: runs at once, even in a pause. failed: out of attempts.
+Kind = Literal["owed", "missed", "backfill", "trigger", "failed"]
+
+
+class Span(Struct, frozen=True, array_like=True, gc=False):
+    """Consecutive slices of one grid. It keeps its grid, because the task's may change."""
+
+    first: int
+    last: int
+    grid: Grid
+    kind: Kind
+    attempts: int = 0
+
+    def count(self) -> int | None:
+        return 1 if self.first == self.last else self.grid.count(self.first, self.last)
+
+    def first_after(self, time: int) -> int | None:
+        if time < self.first:
+            return self.first
+        if time >= self.last:
+            return None
+        return min(self.grid.after(time) or self.last, self.last)
+
+    def holds(self, time: int) -> bool:
+        return self.first_after(time - 1) == time
+
+    def without(self, first: int, last: int) -> list["Span"]:
+        if last < self.first or first > self.last:
+            return [self]
+        rest = []
+        if self.first < first:
+            rest.append(replace(self, last=max(self.grid.before(first) or 0, self.first)))
+        if (resume := self.first_after(last)) is not None:
+            rest.append(replace(self, first=resume))
+        return rest
+
+
+Spans = tuple[Span, ...]
+
+
+def add(spans: Spans, new: Span) -> Spans:
+    merged: list[Span] = []
+    for span in sorted((*spans, new), key=lambda span: span.first):
+        if merged and _adjoins(merged[-1], span):
+            merged[-1] = replace(merged[-1], last=span.last)
+        else:
+            merged.append(span)
+    return tuple(merged)
+
+
+def remove(spans: Spans, holder: Span, time: int) -> Spans:
+    rest = [span for span in spans if span is not holder] + holder.without(time, time)
+    return tuple(sorted(rest, key=lambda span: span.first))
+
+
+def oldest(spans: Spans, kind: Kind, after: int = -1) -> tuple[int, Span] | None:
+    best = None
+    for span in spans:
+        time = span.first_after(after) if span.kind == kind else None
+        if time is not None and (best is None or time < best[0]):
+            best = time, span
+    return best
+
+
+def _adjoins(left: Span, right: Span) -> bool:
+    return (
+        (left.kind, left.attempts, left.grid) == (right.kind, right.attempts, right.grid)
+        and left.grid.after(left.last) == right.first
+        # A triggered slice lies between boundaries, and a range cannot start there.
+        and left.grid.after(left.first - 1) == left.first
+    )

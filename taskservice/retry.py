@@ -1,0 +1,42 @@
+"""`Retry`: what happens to a job after a failed attempt."""
+
+from dataclasses import KW_ONLY, dataclass, field
+
+from .checks import check_count
+from .model.record import Backoff
+from .times import HOUR, SECOND, Duration, duration_micros, optional_micros
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Try `times` more times, after `wait`, `wait * backoff`, and so on up to `max_wait`.
+
+    `max_wait` defaults to an hour, or `wait` if that is longer. `jitter` (0 to 1) lengthens each
+    wait by up to that share.
+    """
+
+    times: int = field(default=5, compare=False)
+    _: KW_ONLY
+    wait: Duration = field(default=10, compare=False)
+    backoff: float = field(default=2, compare=False)
+    max_wait: Duration | None = field(default=None, compare=False)
+    jitter: float = field(default=0, compare=False)
+    _backoff: Backoff = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        check_count(self.times, "times", 0, 1_000_000)
+        if not isinstance(self.backoff, int | float) or not 1 <= self.backoff <= 1000:
+            raise ValueError(f"backoff must be a number from 1 to 1,000, not {self.backoff!r}")
+        if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
+            raise ValueError(f"jitter must be a number from 0 to 1, not {self.jitter!r}")
+        wait = duration_micros(self.wait, "wait", allow_zero=True)
+        cap = optional_micros(self.max_wait, "max_wait") or max(wait, HOUR)
+        if cap < wait:
+            raise ValueError("max_wait must not be shorter than wait")
+        backoff = Backoff(self.times, wait, float(self.backoff), cap, float(self.jitter))
+        object.__setattr__(self, "_backoff", backoff)
+
+    @classmethod
+    def _stored(cls, stored: Backoff) -> "Retry":
+        wait, cap = stored.wait / SECOND, stored.cap / SECOND
+        return cls(stored.times, wait=wait, backoff=stored.factor, max_wait=cap, jitter=stored.jitter)

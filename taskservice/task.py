@@ -1,0 +1,242 @@
+"""`Task`: what to run, and when."""
+
+from datetime import datetime, timedelta, tzinfo
+from hashlib import blake2b
+from typing import Any, Literal
+
+import msgspec
+
+from .checks import check_count, check_id, check_name, encode_json
+from .cron import Cron
+from .model.grid import Grid
+from .model.record import Record, Rules
+from .retry import Retry
+from .times import (
+    SECOND,
+    Duration,
+    duration_micros,
+    optional_datetime,
+    optional_micros,
+    to_datetime,
+    to_micros,
+    to_timedelta,
+)
+
+CatchUp = Literal["all", "latest", "none"] | int
+_CATCH_UP = {"all": None, "latest": 1, "none": 0}
+_UNREAD: Any = object()
+
+
+class Task:
+    """A handler's name, a JSON payload, a queue and a schedule. Immutable.
+
+    With neither `interval` nor `cron` it is a job, which runs once.
+    """
+
+    __slots__ = ("_decoded", "_handler", "_id", "_payload", "_queue", "_rules", "_slice")
+
+    def __init__(
+        self,
+        handler: str,
+        *,
+        id: str | None = None,
+        interval: Duration | None = None,
+        cron: str | None = None,
+        tz: str | tzinfo | None = None,
+        payload: Any = None,
+        queue: str = "default",
+        anchor: datetime | Literal["start"] | None = None,
+        catch_up: CatchUp | None = None,
+        jitter: Duration | None = None,
+        until: datetime | None = None,
+        ordered: bool = False,
+        max_attempts: int | None = None,
+        timeout: Duration | None = None,
+        lookback: Duration | None = None,
+        retry: Retry | None = None,
+        unique_key: str | None = None,
+        version: int = 0,
+    ) -> None:
+        self._handler = check_name(handler, "handler")
+        self._queue = check_name(queue, "queue")
+        self._payload = encode_json(payload, "payload")
+        self._decoded = _UNREAD
+        self._slice: int | None = None
+        grid = _grid(interval, cron, tz, anchor)
+        if grid is None:
+            recurring_only = catch_up, jitter, until, ordered or None, max_attempts
+            _refuse(("catch_up", "jitter", "until", "ordered", "max_attempts"), recurring_only, "a recurring task")
+        else:
+            _refuse(("retry", "unique_key"), (retry, unique_key), "a job")
+        if retry is not None and not isinstance(retry, Retry):
+            raise TypeError(f"retry must be a Retry, not {type(retry).__name__}")
+        self._rules = Rules(
+            grid,
+            isinstance(anchor, str),
+            _catch_up(catch_up, grid),
+            optional_micros(jitter, "jitter", allow_zero=True) or 0,
+            None if until is None else to_micros(until, "until"),
+            optional_micros(timeout, "timeout"),
+            optional_micros(lookback, "lookback"),
+            bool(ordered),
+            None if max_attempts is None else check_count(max_attempts, "max_attempts", 1, 1_000_000),
+            None if retry is None else retry._backoff,
+            None if unique_key is None else check_id(unique_key, "unique_key"),
+            check_count(version, "version", 0, 2**62),
+        )
+        if grid and grid.step and self._rules.jitter > grid.step:
+            raise ValueError("jitter must not be longer than the interval")
+        self._id = check_id(id) if id is not None else self._derived_id() if grid else ""
+
+    @classmethod
+    def _stored(cls, record: Record, slice: int | None, decoded: Any = _UNREAD) -> "Task":
+        task = cls.__new__(cls)
+        task._id, task._handler, task._queue = record.id, record.handler, record.queue
+        task._rules, task._payload, task._decoded, task._slice = record.rules, record.payload, decoded, slice
+        return task
+
+    @property
+    def id(self) -> str:
+        """Empty for a job that was given none: each time it is scheduled, it gets a new one."""
+        return self._id
+
+    @property
+    def handler(self) -> str:
+        return self._handler
+
+    @property
+    def queue(self) -> str:
+        return self._queue
+
+    @property
+    def payload(self) -> Any:
+        if self._decoded is _UNREAD:
+            self._decoded = msgspec.json.decode(self._payload)
+        return self._decoded
+
+    @property
+    def time_slice(self) -> datetime | None:
+        """On a stored task its next slice, if any; in a run, that run's."""
+        return optional_datetime(self._slice)
+
+    @property
+    def interval(self) -> timedelta | None:
+        grid = self._rules.grid
+        return to_timedelta(grid.step) if grid and grid.step else None
+
+    @property
+    def cron(self) -> str | None:
+        return (self._rules.grid.cron or None) if self._rules.grid else None
+
+    @property
+    def tz(self) -> str | None:
+        return (self._rules.grid.tz or None) if self._rules.grid else None
+
+    @property
+    def anchor(self) -> datetime | None:
+        grid = self._rules.grid
+        return to_datetime(grid.anchor) if grid and grid.anchor else None
+
+    @property
+    def catch_up(self) -> CatchUp | None:
+        keep = self._rules.catch_up
+        if self._rules.grid is None:
+            return None
+        return "all" if keep is None else "none" if keep == 0 else "latest" if keep == 1 else keep
+
+    @property
+    def jitter(self) -> timedelta | None:
+        return _optional_timedelta(self._rules.jitter)
+
+    @property
+    def until(self) -> datetime | None:
+        return optional_datetime(self._rules.until)
+
+    @property
+    def ordered(self) -> bool:
+        return self._rules.ordered
+
+    @property
+    def max_attempts(self) -> int | None:
+        return self._rules.max_attempts
+
+    @property
+    def timeout(self) -> timedelta | None:
+        return _optional_timedelta(self._rules.timeout)
+
+    @property
+    def lookback(self) -> timedelta | None:
+        return _optional_timedelta(self._rules.lookback)
+
+    @property
+    def retry(self) -> Retry | None:
+        return Retry._stored(self._rules.retry) if self._rules.retry else None
+
+    @property
+    def unique_key(self) -> str | None:
+        return self._rules.unique_key
+
+    @property
+    def version(self) -> int:
+        return self._rules.version
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Task) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        shown = ("id", "interval", "cron", "tz", "queue", "time_slice")
+        fields = "".join(f", {name}={value!r}" for name in shown if (value := getattr(self, name)))
+        return f"Task({self._handler!r}{fields})"
+
+    def _identity(self) -> tuple[object, ...]:
+        return self._id, self._handler, self._queue, self._payload, self._rules
+
+    def _derived_id(self) -> str:
+        # Policies are left out, so that changing one updates the task instead of making a twin.
+        definition = msgspec.json.encode((self._handler, self._queue, self._rules.grid)) + self._payload
+        return f"{self._handler[:100]}-{blake2b(definition, digest_size=10).hexdigest()}"
+
+
+def _optional_timedelta(micros: int | None) -> timedelta | None:
+    return to_timedelta(micros) if micros else None
+
+
+def _refuse(names: tuple[str, ...], values: tuple[object, ...], kind: str) -> None:
+    if values.count(None) != len(values):
+        name = next(name for name, value in zip(names, values, strict=True) if value is not None)
+        raise ValueError(f"{name} applies only to {kind}")
+
+
+def _grid(
+    interval: Duration | None, cron: str | None, tz: str | tzinfo | None, anchor: datetime | str | None
+) -> Grid | None:
+    if tz is not None and cron is None:
+        raise ValueError("tz applies only to a cron schedule; intervals count from the epoch or their anchor")
+    if interval is None:
+        if anchor is not None:
+            raise ValueError("anchor applies only to an interval")
+        if cron is None:
+            return None
+        parsed = Cron(cron, tz=tz)
+        return Grid(cron=parsed.expr, tz="" if tz is None else parsed.tz)
+    if cron is not None:
+        raise ValueError("give interval or cron, not both")
+    step = duration_micros(interval, "interval")
+    if step % SECOND:
+        raise ValueError(f"interval must be a whole number of seconds, not {step / SECOND}")
+    if isinstance(anchor, str) and anchor.strip().lower() != "start":
+        raise ValueError(f"anchor must be a datetime or 'start', not {anchor!r}")
+    return Grid(step, 0 if anchor is None or isinstance(anchor, str) else to_micros(anchor, "anchor"))
+
+
+def _catch_up(value: str | int | None, grid: Grid | None) -> int | None:
+    if value is None:
+        return 1 if grid and grid.cron else None
+    if not isinstance(value, str):
+        return check_count(value, "catch_up", 0, 10_000)
+    if (name := value.strip().lower()) not in _CATCH_UP:
+        raise ValueError(f"catch_up must be 'all', 'latest', 'none' or a number, not {value!r}")
+    return _CATCH_UP[name]
