@@ -1,0 +1,86 @@
+"""The `tasks` table: reading records, and replacing them under a condition."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+from zlib import crc32
+
+from ...errors import StoreError
+from ...ids import creation_hour
+from ...model.record import Record, decode, encode
+from .cql import Query, Request, Session, Statement, request, run_all
+
+_ROWS_A_REQUEST = 500
+_BYTES_A_BATCH = 2 * 1024 * 1024  # Cassandra refuses a mutation of 16 MiB
+
+Partition = tuple[int, int]
+
+
+class Write(NamedTuple):
+    id: str
+    old: Record | None
+    new: Record | None
+
+
+class TaskRows:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def shard(self, id: str) -> int:
+        return crc32(id.encode()) % self._session.shards
+
+    def read(self, ids: Iterable[str], serial: bool = False) -> dict[str, Record]:
+        partitions: dict[Partition, list[bytes]] = defaultdict(list)
+        shards = self._session.shards
+        for id in ids:
+            key = id.encode()
+            partitions[creation_hour(id), crc32(key) % shards].append(key)
+        requests = [
+            request(Query.READ_TASKS, *partition, keys[start : start + _ROWS_A_REQUEST], serial=serial)
+            for partition, keys in partitions.items()
+            for start in range(0, len(keys), _ROWS_A_REQUEST)
+        ]
+        records = {}
+        for rows in run_all(self._session, requests):
+            for key, rev, data in rows:
+                id = key.decode()
+                records[id] = decode(id, rev, data)
+        return records
+
+    def swap(self, writes: Sequence[Write]) -> tuple[list[Write], list[Write], StoreError | None]:
+        """Returns the writes that applied, those refused or in doubt, and the last error."""
+        applied: list[Write] = []
+        doubtful: list[Write] = []
+        error = None
+        for wave in self._waves(writes):
+            answers = self._session.run([Request(statements) for _, statements in wave])
+            for (members, _), answer in zip(wave, answers, strict=True):
+                if isinstance(answer, StoreError):
+                    error = answer
+                (doubtful if isinstance(answer, StoreError) or not answer[0][0] else applied).extend(members)
+        return applied, doubtful, error
+
+    def _waves(self, writes: Sequence[Write]) -> list[list[tuple[list[Write], list[Statement]]]]:
+        """Batches, at most one for each partition in a wave: two would fight over its Paxos round."""
+        partitions: dict[Partition, list[Write]] = defaultdict(list)
+        shards = self._session.shards
+        for write in writes:
+            partitions[creation_hour(write.id), crc32(write.id.encode()) % shards].append(write)
+        waves: dict[int, list[tuple[list[Write], list[Statement]]]] = defaultdict(list)
+        for (bucket, shard), members in partitions.items():
+            wave = start = size = 0
+            statements: list[Statement] = []
+            for end, (id, old, new) in enumerate(members, 1):
+                if new is None:
+                    statements.append((Query.DELETE_TASK, (bucket, shard, id.encode(), old and old.rev)))
+                else:
+                    data = encode(new)
+                    size += len(data)
+                    if old is None:
+                        statements.append((Query.CREATE_TASK, (bucket, shard, id.encode(), new.rev, data)))
+                    else:
+                        statements.append((Query.UPDATE_TASK, (new.rev, data, bucket, shard, id.encode(), old.rev)))
+                if end == len(members) or end - start >= _ROWS_A_REQUEST or size >= _BYTES_A_BATCH:
+                    waves[wave].append((members[start:end], statements))
+                    wave, start, size, statements = wave + 1, end, 0, []
+        return list(waves.values())

@@ -1,0 +1,59 @@
+"""The `sealed` mark. A pointer written to a slice at or below it may never be read."""
+
+from ...clock import Clock
+from ...errors import StoreError
+from ...times import SECOND
+from .cql import Query, Session, run_one
+
+# A slice is sealed two seconds after it ends, so `sealed` + LEAD is normally the current one.
+LEAD = 3
+MAX_SKEW = 2 * SECOND
+_FRESH_FOR = 1.0
+
+
+class Seal:
+    def __init__(self, session: Session, clock: Clock) -> None:
+        self._session = session
+        self._clock = clock
+        self.known = 0  # the mark is at least this
+        self._read_at = float("-inf")
+        self._boot = 0.0  # wall time less monotonic time, which moves when the clock steps
+        self._skew = 0
+
+    def read(self) -> int:
+        started, before = self._clock.monotonic(), self._clock.micros()
+        rows = run_one(self._session, Query.READ_SEALED)
+        after = self._clock.micros()
+        if not rows:
+            raise StoreError(f"{self._session.description}: the `sealed` row of the table `marks` is missing")
+        sealed, server_millis = rows[0]
+        server = server_millis * 1000
+        self._skew = min(after - server, 0) + max(before - server, 0)
+        self._read_at, self._boot = started, before / SECOND - started
+        self.known = max(self.known, sealed)
+        return self.known
+
+    def recent(self) -> int:
+        return self.read() if self._clock.monotonic() - self._read_at > _FRESH_FOR else self.known
+
+    def check_clock(self, now: int) -> None:
+        if self._clock.manual:
+            return
+        stepped = abs(now / SECOND - self._clock.monotonic() - self._boot) > _FRESH_FOR
+        if stepped or abs(self._skew) > MAX_SKEW:
+            self.read()
+        if abs(self._skew) > MAX_SKEW:
+            side = "ahead of" if self._skew > 0 else "behind"
+            raise StoreError(
+                f"this node's clock is {abs(self._skew) / SECOND:.0f} s {side} Cassandra's, and the limit is "
+                f"{MAX_SKEW // SECOND} s: it takes no work until they agree"
+            )
+
+    def advance(self) -> None:
+        now = self._clock.micros()
+        target = now // SECOND - LEAD
+        self.read() if target > self.known else self.recent()
+        self.check_clock(now)
+        if target > self.known:
+            run_one(self._session, Query.SEAL, target, target)
+            self.known = max(self.known, target)
