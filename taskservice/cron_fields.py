@@ -133,9 +133,7 @@ def _parse_years(text: str) -> tuple[int, ...]:
     """Return the years in order, or nothing if any year will do."""
     if text == "*":
         return ()
-    problem = (
-        f"bad year field {text!r}: use {YEARS[0]}-{YEARS[-1]}, with ranges from low to high and steps from 1"
-    )
+    problem = f"bad year field {text!r}: use {YEARS[0]}-{YEARS[-1]}, with ranges from low to high and steps from 1"
     years: set[int] = set()
     for term in text.split(","):
         if not (match := _YEAR_TERM.fullmatch(term)):

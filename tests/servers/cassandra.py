@@ -46,9 +46,7 @@ class LocalCluster:
         if nodes not in (1, 2, 3):
             raise ValueError(f"nodes must be 1, 2 or 3, not {nodes!r}")
         if not re.fullmatch(r"(4\.1|5\.0)\.\d+", version):
-            raise ValueError(
-                f"version must be a 4.1 or 5.0 release such as {DEFAULT_VERSION}, not {version!r}"
-            )
+            raise ValueError(f"version must be a 4.1 or 5.0 release such as {DEFAULT_VERSION}, not {version!r}")
         if paxos not in ("v1", "v2"):
             raise ValueError(f"paxos must be 'v1' or 'v2', not {paxos!r}")
         if commitlog_sync not in ("periodic", "batch"):
@@ -119,8 +117,7 @@ class LocalCluster:
     def _agree(self, hosts) -> bool:
         """Whether each server can read from all the others, and they have one schema."""
         read_from_all = SimpleStatement(
-            "SELECT * FROM system_distributed.view_build_status "
-            "WHERE keyspace_name = 'k' AND view_name = 'v'",
+            "SELECT * FROM system_distributed.view_build_status WHERE keyspace_name = 'k' AND view_name = 'v'",
             consistency_level=(ConsistencyLevel.TWO if len(hosts) == 2 else ConsistencyLevel.THREE),
         )
         schemas = set()

@@ -55,9 +55,7 @@ def cassandra_jars(version: str) -> Path:
 
 def _download(version: str, jars: Path) -> None:
     if not shutil.which("mvn"):
-        raise NotInstalled(
-            "Maven, which downloads Cassandra, was not found. Install it: `apt-get install maven`"
-        )
+        raise NotInstalled("Maven, which downloads Cassandra, was not found. Install it: `apt-get install maven`")
     with tempfile.TemporaryDirectory(dir=CACHE) as project:
         Path(project, "pom.xml").write_text(_POM.format(version=version))
         goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib"]

@@ -185,9 +185,7 @@ def test_agrees_with_brute_force_around_clock_changes(change, minute, hour, week
 
 PIECES = [*"*?,-/#L01257", "LW", "31", "sun", "fri", "feb", "2030", "\N{SUPERSCRIPT TWO}"]
 FIELD = st.just("*") | st.just("2") | st.lists(st.sampled_from(PIECES), min_size=1, max_size=4).map("".join)
-ONE_ODD_FIELD = st.builds(
-    lambda n, text: " ".join(["*"] * n + [text] + ["*"] * (6 - n)), st.integers(0, 6), FIELD
-)
+ONE_ODD_FIELD = st.builds(lambda n, text: " ".join(["*"] * n + [text] + ["*"] * (6 - n)), st.integers(0, 6), FIELD)
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)

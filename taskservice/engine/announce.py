@@ -1,0 +1,92 @@
+"""Turning what happened to a run into log records, events and calls to the error hook."""
+
+import logging
+from functools import partial
+
+from ..errors import LeaseLost
+from ..events import Event, EventKind
+from ..logs import about, log
+from ..model.record import Entry, Record
+from ..queues import Queue
+from ..run import PASSED, Run
+from ..times import to_datetime, to_timedelta
+from .setup import Setup
+
+_KINDS: dict[str, EventKind] = {
+    "succeeded": "succeeded",
+    "failed": "failed",
+    "lost": "failed",
+    "snoozed": "snoozed",
+    "skipped": "skipped",
+    "cancelled": "skipped",
+}
+
+
+class Announcer:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._listener = setup.listener
+
+    def started(self, run: Run, now: int) -> None:
+        self._emit("started", run._record, Entry(run._attempt.slice, "succeeded", now, None, run.attempt, run.token))
+
+    def lease_lost(self, run: Run, consequence: str) -> None:
+        record, slice = run._record, run._attempt.slice
+        extra = about(self._setup.node, record.id, slice)
+        log.warning("lease lost on task %r, slice %s: %s", record.id, run.time_slice, consequence, extra=extra)
+        self._emit("lease_lost", record, Entry(slice, "lost", 0, None, run.attempt, run.token, reason=consequence))
+
+    def store_error(self, error: Exception) -> None:
+        if self._listener.wants_events:
+            self._listener.emit(Event("store_error", self._setup.node, error=error))
+
+    def is_wanted(self) -> bool:
+        """Whether a plain success has an audience."""
+        return self._listener.wants_events or log.isEnabledFor(logging.DEBUG)
+
+    def entries(
+        self,
+        entries: tuple[Entry, ...],
+        record: Record,
+        queue: Queue,
+        run: Run | None,
+        error: BaseException | None,
+    ) -> None:
+        """Announce ledger lines that this node has just committed. `record` is the one they were added to."""
+        for entry in entries:
+            faulty = entry.outcome in ("failed", "lost")
+            cause = (error or LeaseLost(entry.error)) if faulty else None
+            self._log(entry, record)
+            self._emit(_KINDS[entry.outcome], record, entry, cause)
+            if cause and queue.on_error and (run or record.lease):
+                self._listener.call(partial(queue.on_error, run or Run(record, self._setup.clock, PASSED), cause))
+
+    def _log(self, entry: Entry, record: Record) -> None:
+        level = logging.ERROR if entry.error else logging.INFO if entry.reason else logging.DEBUG
+        details = "".join(f"; {detail}" for detail in (entry.reason, entry.error) if detail)
+        log.log(
+            level,
+            "task %r, slice %s, attempt %d: %s%s",
+            *(record.id, to_datetime(entry.slice), entry.attempt, entry.outcome, details),
+            extra=about(self._setup.node, record.id, entry.slice),
+        )
+
+    def _emit(self, kind: EventKind, record: Record, entry: Entry, error: BaseException | None = None) -> None:
+        if self._listener.wants_events:
+            ran = entry.token is not None and kind != "lease_lost"
+            event = Event(
+                kind,
+                self._setup.node,
+                record.id,
+                record.handler,
+                record.queue,
+                to_datetime(entry.slice),
+                entry.attempt,
+                entry.token,
+                to_timedelta(entry.at - entry.slice) if ran else None,
+                None if entry.duration is None else to_timedelta(entry.duration),
+                error,
+                entry.reason,
+                entry.count,
+            )
+            self._listener.emit(event)

@@ -1,0 +1,222 @@
+"""Choosing how much to claim, and claiming it."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from ..model import runs
+from ..model.record import Record
+from ..queues import Queue
+from ..run import Run
+from ..stores.base import Change, Due
+from ..times import SECOND
+from .announce import Announcer
+from .backlog import Backlog, is_batch_ready
+from .leases import Leases, sound
+from .roster import Roster
+from .setup import POLL, Setup
+from .work import Work
+
+# Work is leased this long before it is due, so that the store adds nothing to its lateness.
+AHEAD = 100_000
+# Beyond its free workers, a node claims what it expects to start within this many seconds.
+_PREFETCH = 0.05
+_MOST_CALLS = 4096
+_MOST_BYTES = 64 * 1024 * 1024
+
+
+@dataclass(slots=True)
+class _Choice:
+    queue: Queue
+    hints: list[Due]
+    has_worker: bool
+
+
+class Claimer:
+    def __init__(self, setup: Setup, roster: Roster, leases: Leases) -> None:
+        self._setup = setup
+        self._roster = roster
+        self._leases = leases
+        self._announcer = Announcer(setup)
+        self._backlogs: dict[str, Backlog] = {}
+        self._costs: dict[str, float] = {}  # seconds a call, for handlers quick enough to prefetch
+        self._turn = 0
+        self._in_doubt: list[str] = []
+        self._suspects_waiting: set[str] = set()
+        self._record_bytes = 1
+        self.last_finish = 0.0
+
+    @property
+    def has_backlog(self) -> bool:
+        return any(backlog.calls for backlog in self._backlogs.values())
+
+    def next_look(self) -> float:
+        return min((backlog.next_look() for backlog in self._backlogs.values()), default=float("inf"))
+
+    def hurry(self, queues: set[str] | None = None) -> None:
+        for name, backlog in list(self._backlogs.items()):
+            if queues is None or name in queues:
+                backlog.hurry()
+
+    def forget_backlog(self) -> None:
+        self._backlogs = {}
+
+    def learn(self, finished: list[Work]) -> None:
+        """Note how long each handler takes."""
+        now = self._setup.clock.micros()
+        durations: dict[tuple[str, str], list[int]] = {}
+        for work in finished:
+            if work.reports[0].kind == "unstarted":
+                self._costs.pop(work.handler, None)
+            else:
+                durations.setdefault((work.queue.name, work.handler), []).append(work.reports[0].duration)
+        for (queue, handler), micros in durations.items():
+            self.last_finish = self._setup.clock.monotonic()
+            self._roster.note_progress(queue, handler, now)
+            cost = sum(micros) / len(micros) / SECOND
+            self._costs[handler] = (cost + self._costs.get(handler, cost)) / 2
+            if self._costs[handler] > 2 * _PREFETCH:
+                del self._costs[handler]
+
+    def resolve_doubts(self) -> None:
+        """Hand back leases from claims that raised an error but applied."""
+        if self._in_doubt:
+            records = self._setup.store.read(self._in_doubt).values()
+            self._in_doubt = []
+            self._leases.hand_back([record for record in records if self._is_unknown_lease(record)])
+
+    def claim(self, cutoff: int | None = None) -> bool:
+        """Claim what is due, or is about to be, but nothing due after `cutoff`. Says if it tried any."""
+        setup = self._setup
+        if self._leases.suspect is None:
+            self._suspects_waiting.clear()
+        now = setup.clock.micros()
+        horizon = cutoff if cutoff is not None else now if setup.clock.manual else now + AHEAD
+        chosen = self._choose(min(now, horizon), horizon) if setup.handlers else []
+        if chosen:
+            self._take(chosen, horizon)
+        return bool(chosen)
+
+    def _choose(self, now: int, horizon: int) -> list[_Choice]:
+        setup, calls = self._setup, self._leases.calls
+        free = setup.workers - len(calls)
+        most = max(min(_MOST_CALLS, _MOST_BYTES // self._record_bytes), setup.workers)
+        room, budget = most - len(calls), setup.workers * _PREFETCH
+        if free <= 0:
+            flowing = setup.clock.monotonic() - self.last_finish < 2 * POLL
+            waiting = sum(self._costs.get(work.handler, budget) for work in list(calls)[setup.workers :])
+            # Claiming in large steps keeps the store's batches large.
+            if not flowing or room < most / 2 or waiting > budget / 2:
+                room = 0
+            budget -= waiting
+        cheapest = max(min(self._costs.values(), default=float("inf")), 1e-9)
+        lines = self._lines(now, horizon, min(room, max(free, 0) + int(budget / cheapest)), free)
+        chosen: list[_Choice] = []
+        while lines and len(chosen) < room:
+            queue, backlog, quota = lines.popleft()
+            hints = backlog.calls[0]
+            if len(chosen) >= free:
+                cost = self._costs.get(hints[0].handler)
+                if cost is None or cost > budget or queue.max_concurrency or queue.batch_size:
+                    continue
+                budget -= cost
+            chosen.append(_Choice(queue, backlog.calls.popleft(), len(chosen) < free))
+            if backlog.calls and quota > 1:
+                lines.append((queue, backlog, quota - 1))
+        return chosen
+
+    def _lines(self, now: int, horizon: int, wanted: int, free: int) -> deque[tuple[Queue, Backlog, int]]:
+        """The queues that have work, with how many calls each may add. They take turns at being first."""
+        lines: deque[tuple[Queue, Backlog, int]] = deque()
+        skip = self._leases.held.keys() | self._suspects_waiting if self._suspects_waiting else self._leases.held
+        for queue in self._setup.served():
+            if queue.name not in self._backlogs:
+                self._backlogs[queue.name] = Backlog(self._setup, self._roster, queue.name)
+            backlog, quota = self._backlogs[queue.name], wanted
+            if wanted > 0:
+                asked = min(wanted, queue.max_concurrency or wanted)
+                backlog.refresh(queue, now, horizon, asked, skip, len(self._suspects_waiting))
+            if limit := queue.max_concurrency:
+                slots, using = self._leases.slots(queue.name), self._leases.calls_by_queue[queue.name]
+                slots.ask(limit, max(min(limit, using + min(len(backlog.calls), max(free, 0))), using), using)
+                quota = slots.allowed - using
+            if backlog.calls and quota > 0:
+                lines.append((queue, backlog, quota))
+        if lines and wanted > 0:
+            self._turn += 1
+            lines.rotate(self._turn)
+        return lines
+
+    def _take(self, chosen: list[_Choice], horizon: int) -> None:
+        setup, leases = self._setup, self._leases
+        now, monotonic = setup.clock.micros(), setup.clock.monotonic()
+        expiries = {
+            queue.name: leases.slots(queue.name).expiry if queue.max_concurrency else now + setup.lease
+            for queue in setup.queues.values()
+        }
+        choices = {hint.id: choice for choice in chosen for hint in choice.hints if hint.id not in leases.held}
+        suspect = leases.suspect.runs[0]._record.id if leases.suspect else None
+
+        def decide(id: str, record: Record) -> Record | None:
+            nonlocal suspect
+            choice = choices[id]
+            queue = choice.queue
+            if record.queue != queue.name or record.handler != choice.hints[0].handler:
+                return None
+            retry = queue.retry._backoff
+            new = runs.claim(record, setup.node, now, horizon, expiries[queue.name], retry)
+            if new is None or new.lease is None or new.current is None or queue.batch_size:
+                return new
+            last = runs.is_last_attempt(new, retry)
+            # A crash costs every claim an attempt, so the last one is not spent on waiting in line.
+            if last and not choice.has_worker:
+                self._costs.pop(record.handler, None)
+                return None
+            # What may have killed a node runs beside no other suspect, so that the innocent get through.
+            if new.current.lost >= (1 if last else 2):
+                if suspect not in (None, id):
+                    self._suspects_waiting.add(id)
+                    return None
+                suspect = id
+            return new
+
+        self._in_doubt = list(choices)
+        changes = setup.store.change(self._in_doubt, sound(decide, now))
+        self._in_doubt = []
+        deadlines = {name: setup.deadline(expiry, now, monotonic) for name, expiry in expiries.items()}
+        ready_at = setup.clock.monotonic()
+        works, unused = [], []
+        for choice in chosen:
+            queue = choice.queue
+            won = [record for hint in choice.hints if (record := self._won(changes.pop(hint.id, None), queue))]
+            if not won:
+                continue
+            claimed = [Run(record, setup.clock, deadlines[queue.name]) for record in won]
+            due = claimed[0]._attempt.due
+            if queue.batch_size:
+                if not is_batch_ready(queue, len(won), min(hint.wake for hint in choice.hints), now):
+                    unused += won
+                    continue
+                due = max(run._attempt.due for run in claimed)
+            works.append(Work(claimed, queue, due, ready_at + max(due - now, 0) / SECOND, won[0].id == suspect))
+        if works:
+            self._record_bytes = 500 + sum(len(work.runs[0]._record.payload) for work in works) // len(works)
+            for queue_name, handler in {(work.queue.name, work.handler) for work in works}:
+                self._roster.note_progress(queue_name, handler, now)
+        leases.hand_back(unused)
+        leases.start(works)
+        # Work that is not quite due, such as a lease about to expire, waits for the next poll.
+        self.hurry({choice.queue.name for choice in chosen if choice.hints[0].wake <= now})
+
+    def _won(self, change: Change | None, queue: Queue) -> Record | None:
+        if change is None:
+            return None
+        before, after = change
+        if before is None or after is None or after is before:
+            return None
+        if after.logged != before.logged and after.status != "corrupt":
+            self._announcer.entries(after.logged_since(before), before, queue, None, None)
+        return after if after.lease else None
+
+    def _is_unknown_lease(self, record: Record) -> bool:
+        mine = record.lease is not None and record.lease.node == self._setup.node
+        return mine and record.id not in self._leases.held

@@ -1,0 +1,182 @@
+"""The two ways to drive a node: on threads of its own, or on the caller's."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ..logs import about, log
+from ..times import SECOND
+from .node import Node
+from .pool import Pool, ThreadPool
+from .setup import POLL, Setup
+
+# After a shutdown's timeout, cancelled coroutines and killed processes get this long to be committed.
+_LAST_WORDS = 0.25
+
+
+class Background:
+    """`service.start()`."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._wake = threading.Event()
+        self._pool = ThreadPool(setup, self._nudge)
+        self._stop_by: float | None = None
+        self._thread = threading.Thread(target=self._serve, name="taskservice-node", daemon=True)
+        self.node = Node(setup, self._pool)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def discard(self) -> None:
+        self._pool.close()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def poke(self) -> None:
+        self.node.claimer.hurry()
+        self._nudge()
+
+    def owns_current_thread(self) -> bool:
+        thread = threading.current_thread()
+        return thread in self._pool.threads or thread.name == "taskservice-async"
+
+    def stop(self, timeout: float | None) -> None:
+        stop_by = float("inf") if timeout is None else self._setup.clock.monotonic() + timeout
+        self._stop_by = min(stop_by, self._stop_by or stop_by)
+        self.node.drain()
+        self._wake.set()
+
+    def join(self, timeout: float | None) -> None:
+        self._thread.join(None if timeout is None else timeout + 2 * _LAST_WORDS)
+
+    def _nudge(self) -> None:
+        if not self._wake.is_set():
+            self._wake.set()
+
+    def _serve(self) -> None:
+        while self._stop_by is None:
+            self._step()
+        self._finish()
+        self.node.leave()
+        self._pool.close()
+        self._setup.store.stop_scanning()
+
+    def _step(self) -> None:
+        self._wake.clear()
+        self._wake.wait(self.node.step())
+
+    def _finish(self) -> None:
+        setup, node, clock = self._setup, self.node, self._setup.clock
+        busy_at = clock.monotonic()
+        while True:
+            self._wake.clear()
+            pause = node.step()
+            now = clock.monotonic()
+            assert self._stop_by is not None
+            if node.leases.calls:
+                busy_at = now
+            if node.is_idle:
+                return
+            if now >= self._stop_by:
+                node.leases.give_up()
+            # With the store away, there is nothing left to save once the leases have run out.
+            if now >= self._stop_by + _LAST_WORDS or now - busy_at > setup.lease / SECOND:
+                count = len(node.leases.held)
+                log.warning("stopping with %d runs uncommitted; they will run again", count, extra=about(setup.node))
+                return
+            self._wake.wait(pause)
+
+
+class Ticker:
+    """`service.tick()`."""
+
+    def __init__(self, setup: Setup, finish_writes: Callable[[], None]) -> None:
+        self._setup = setup
+        self._finish_writes = finish_writes
+        self._pool = Pool(setup)
+        self._ticking = threading.Lock()
+        self._node_lock = threading.Lock()
+        self.node = Node(setup, self._pool, takes_share=False)
+
+    def tick(self) -> int:
+        if not self._ticking.acquire(blocking=False):
+            raise RuntimeError("tick() is already running on this service")
+        try:
+            return self._tick()
+        finally:
+            self._ticking.release()
+
+    def close(self) -> None:
+        with self._node_lock:
+            self.node.drain()
+            if not self.node.is_idle:
+                self.node.maintain()
+            self.node.leave()
+        self._pool.close()
+
+    def _tick(self) -> int:
+        node, cutoff = self.node, self._setup.clock.micros()
+        node.check_in()
+        while node.upkeep(force=True):
+            pass
+        node.claimer.forget_backlog()
+        count = 0
+        if self._advance(cutoff):
+            with self._keeping_leases():
+                try:
+                    while self._pool.unstarted or self._advance(cutoff):
+                        count += self._run_one()
+                except BaseException:
+                    for work in list(self._pool.unstarted):
+                        self._pool.take_back(work)
+                    with self._node_lock:
+                        node.maintain(chain=False)
+                    raise
+        node.leases.release_slots()
+        return count
+
+    def _advance(self, cutoff: int) -> bool:
+        """Commit and claim until there is something to run, or nothing more is due."""
+        node = self.node
+        with self._node_lock:
+            while not self._pool.unstarted:
+                # Chaining on a moving clock could go on for ever.
+                node.commit(chain=self._setup.clock.micros() == cutoff)
+                if self._pool.unstarted:
+                    break
+                self._finish_writes()  # what a handler has just enqueued may be due too
+                node.claimer.hurry()
+                if node.draining or not (node.claimer.claim(cutoff) or node.leases.uncommitted):
+                    return False
+        return True
+
+    def _run_one(self) -> int:
+        with self._node_lock:
+            work = next(iter(self._pool.unstarted), None)
+        if work is None:
+            return 0
+        self._pool.execute(work)
+        if isinstance(work.error, KeyboardInterrupt):
+            raise work.error
+        return sum(report.kind != "unstarted" for report in work.reports)
+
+    @contextmanager
+    def _keeping_leases(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def keep() -> None:
+            while not done.wait(POLL):
+                with self._node_lock:
+                    self.node.maintain(chain=False)
+
+        keeper = threading.Thread(target=keep, name="taskservice-leases", daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            done.set()
+            keeper.join()
+            self.node.trouble = None

@@ -1,0 +1,199 @@
+"""The leases that a node holds: renewing them, and committing what was done under them."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from ..logs import about, log
+from ..model import runs
+from ..model.record import Record
+from ..model.runs import Report
+from ..queues import Queue
+from ..run import PASSED, Run
+from ..times import SECOND
+from .announce import Announcer
+from .pool import Pool
+from .setup import Every, Setup
+from .slots import Slots
+from .work import Work
+
+# Renew when this share of a lease is left before its holder's deadline. A new one has 0.8.
+_RENEW_AT = 0.55
+
+
+class Leases:
+    def __init__(self, setup: Setup, pool: Pool) -> None:
+        self._setup = setup
+        self._pool = pool
+        self._announcer = Announcer(setup)
+        self._renewals = Every(setup.clock, setup.lease / SECOND / 20)
+        self._lost: set[str] = set()
+        self._slots: dict[str, Slots] = {}
+        self.held: dict[str, Run] = {}
+        self.calls: dict[Work, None] = {}  # submitted and not finished
+        self.calls_by_queue: Counter[str] = Counter()
+        self.uncommitted: list[Work] = []
+        self.suspect: Work | None = None
+
+    def slots(self, queue: str) -> Slots:
+        if queue not in self._slots:
+            self._slots[queue] = Slots(self._setup, queue)
+        return self._slots[queue]
+
+    def start(self, works: list[Work]) -> None:
+        self._hold(works)
+        for work in works:
+            self.calls[work] = None
+            self.calls_by_queue[work.queue.name] += 1
+            if work.suspect:
+                self.suspect = work
+        self._pool.submit(works)
+
+    def hand_back(self, records: list[Record]) -> None:
+        """Release leases that were never used, at no cost in attempts."""
+        for record in records:
+            work = Work([Run(record, self._setup.clock, PASSED)], self._queue_of(record), 0, 0.0)
+            work.leave_unstarted()
+            self._hold([work])
+            self.uncommitted.append(work)
+
+    def collect(self) -> list[Work]:
+        finished = [self._pool.finished.popleft() for _ in range(len(self._pool.finished))]
+        for work in finished:
+            del self.calls[work]
+            self.calls_by_queue[work.queue.name] -= 1
+        self.uncommitted += finished
+        return finished
+
+    def commit(self, chain: bool) -> set[str]:
+        """Commit what has finished. Returns the queues that it left due work in."""
+        if not self.uncommitted:
+            return set()
+        setup = self._setup
+        now, monotonic = setup.clock.micros(), setup.clock.monotonic()
+        expiry = now + setup.lease
+        ended = {
+            run._record.id: (run, report, work)
+            for work in self.uncommitted
+            for run, report in zip(work.runs, work.reports, strict=True)
+        }
+        chainable = {
+            queue.name for queue in setup.served() if chain and not (queue.max_concurrency or queue.batch_size)
+        }
+
+        def decide(id: str, record: Record) -> Record | None:
+            _, report, work = ended[id]
+            same = record.queue == work.queue.name and record.handler == work.handler
+            go_on = same and record.queue in chainable and report.kind in ("succeeded", "failed")
+            return runs.commit(record, report, now, work.queue.retry._backoff, expiry if go_on else None)
+
+        known = {id: run._record for id, (run, _, _) in ended.items()}
+        changes = setup.store.change(list(ended), sound(decide, now), known)
+        if self.suspect in self.uncommitted:
+            self.suspect = None
+        self.uncommitted = []
+        wanted = self._announcer.is_wanted()
+        chained, unused, lively = [], [], set()
+        for id, (before, after) in changes.items():
+            run, report, work = ended[id]
+            del self.held[id]
+            if after is None or after is before:
+                self._announce_unchanged(run, report, work, after)
+            elif wanted or report.kind != "succeeded" or (before and after.logged != before.logged + 1):
+                self._announcer.entries(after.logged_since(before), after, work.queue, run, work.error)
+            self._lost.discard(id)
+            if after is None:
+                continue
+            if after.lease is None or after.lease.node != setup.node:
+                if after.wake is not None and after.wake <= now:
+                    lively.add(after.queue)
+            elif after is before:
+                unused.append(after)
+            else:
+                run = Run(after, setup.clock, setup.deadline(expiry, now, monotonic))
+                chained.append(Work([run], work.queue, run._attempt.due, setup.clock.monotonic()))
+        self.hand_back(unused)
+        if chained:
+            self.start(chained)
+        return lively
+
+    def renew(self) -> None:
+        if not self.calls or not self._renewals.is_due():
+            return
+        setup = self._setup
+        now, monotonic = setup.clock.micros(), setup.clock.monotonic()
+        margin = setup.lease * _RENEW_AT
+        ageing = [
+            (run, work.queue)
+            for work in self.calls
+            for run in work.runs
+            if run._lease.wall - now < margin or run._lease.monotonic - monotonic < margin / SECOND
+            if run._record.id not in self._lost
+        ]
+        expiries = {name: self._new_expiry(queue, now) for name, queue in {q.name: q for _, q in ageing}.items()}
+        wanted = {run._record.id: (run, expiry) for run, queue in ageing if (expiry := expiries[queue.name])}
+        if wanted:
+            decide = sound(lambda id, record: runs.renew(record, wanted[id][0]._token, now, wanted[id][1]), now)
+            changes = setup.store.change(list(wanted), decide, {id: run._record for id, (run, _) in wanted.items()})
+            for id, (before, after) in changes.items():
+                run, expiry = wanted[id]
+                if after is not None and after is not before and after.lease:
+                    run._record, run._lease = after, setup.deadline(expiry, now, monotonic)
+                else:
+                    run._lease = PASSED
+                    self._lost.add(id)
+                    self._announcer.lease_lost(run, "another node has taken it over")
+        self._renewals.done()
+
+    def give_up(self) -> None:
+        """Tell the handlers that are still running to stop. Their leases are left to expire."""
+        for id, run in self.held.items():
+            run._lease = PASSED
+            self._lost.add(id)
+
+    def release_slots(self) -> None:
+        for name, slots in self._slots.items():
+            if not self.calls_by_queue[name]:
+                slots.ask(0, 0, 0)
+
+    def _new_expiry(self, queue: Queue, now: int) -> int | None:
+        if queue.max_concurrency is None:
+            return now + self._setup.lease
+        slots, using = self.slots(queue.name), self.calls_by_queue[queue.name]
+        slots.keep(queue.max_concurrency, using)
+        return slots.expiry if slots.held >= using else None
+
+    def _hold(self, works: list[Work]) -> None:
+        for work in works:
+            for run in work.runs:
+                self.held[run._record.id] = run
+
+    def _queue_of(self, record: Record) -> Queue:
+        return self._setup.queues.get(record.queue) or Queue(record.queue)
+
+    def _announce_unchanged(self, run: Run, report: Report, work: Work, record: Record | None) -> None:
+        if report.kind == "unstarted":
+            return
+        # An earlier try may have applied although it raised.
+        own = [entry for entry in (record.log if record else ()) if entry.token == run._token]
+        if record and own and (own[0].outcome != "lost" or own[0].error == report.error):
+            self._announcer.entries((own[0],), record, work.queue, run, work.error)
+        else:
+            self._announcer.lease_lost(run, f"its outcome ({report.kind}) is refused")
+
+
+def sound(decide: Callable[[str, Record], Record | None], now: int) -> Callable[[str, Record | None], Record | None]:
+    """Wrap a decision so that a record that is damaged, or makes no sense, is set aside and stops no other."""
+
+    def guarded(id: str, record: Record | None) -> Record | None:
+        if record is None:
+            return None
+        try:
+            if record.status != "corrupt":
+                return decide(id, record)
+            problem = "it cannot be decoded"
+        except Exception as error:
+            problem = repr(error)
+        log.error("task %r is corrupt and set aside: %s", id, problem, extra=about(task=id))
+        return runs.set_aside(record, problem, now)
+
+    return guarded

@@ -1,0 +1,136 @@
+"""A node's turn of work. It has no threads: a driver calls `step` again and again."""
+
+from collections.abc import Callable
+
+from ..errors import StoreError
+from ..logs import about, log
+from .announce import Announcer
+from .claimer import Claimer
+from .janitor import Janitor
+from .leases import Leases
+from .pool import Pool
+from .roster import Roster
+from .setup import POLL, Every, Setup
+
+_TIDY_EVERY = 0.5
+_COMMIT_EVERY = 0.025
+_RETRY_AFTER = 0.2
+_REPEAT_WARNING = 30.0
+# Claimed work goes back to the cluster after this long in a line that stands still, or in any line.
+_STALLED, _WAITED_TOO_LONG = 0.1, 1.0
+
+
+class Node:
+    def __init__(self, setup: Setup, pool: Pool, takes_share: bool = True) -> None:
+        self._setup = setup
+        self._pool = pool
+        self._tidying = Every(setup.clock, _TIDY_EVERY)
+        self._janitor = Janitor(setup)
+        self._warned_at = 0.0
+        self.roster = Roster(setup, takes_share)
+        self.leases = Leases(setup, pool)
+        self.claimer = Claimer(setup, self.roster, self.leases)
+        self.draining = False
+        self.trouble: Exception | None = None
+        self.stepped_at = setup.clock.monotonic()
+
+    def step(self) -> float:
+        """Do what there is to do, and return how many seconds may pass before the next step."""
+        clock = self._setup.clock
+        self.stepped_at = clock.monotonic()
+        if not self.maintain():
+            return _RETRY_AFTER
+        if self.draining:
+            return _COMMIT_EVERY if self._attempt(self.leases.release_slots) else _RETRY_AFTER
+        tried = more_upkeep = False
+
+        def take_work() -> None:
+            nonlocal tried, more_upkeep
+            tried = self.claimer.claim()
+            more_upkeep = self.upkeep()
+
+        if not self._attempt(take_work):
+            return _RETRY_AFTER
+        self._recovered()
+        if more_upkeep or self.leases.uncommitted or (tried and len(self.leases.calls) < self._setup.workers):
+            return 0.0
+        until_look = self.claimer.next_look() - clock.monotonic()
+        return min(until_look if until_look > 0 else POLL, _COMMIT_EVERY if self.leases.calls else POLL)
+
+    def maintain(self, chain: bool = True) -> bool:
+        """Everything but taking new work. Says whether the store did its part."""
+        self._take_back_stuck()
+        committed = self._attempt(lambda: self.commit(chain))
+        renewed = self._attempt(self.leases.renew)
+        return committed and renewed and self._attempt(self.check_in)
+
+    def commit(self, chain: bool) -> None:
+        self.claimer.learn(self.leases.collect())
+        # A task that is catching up keeps its worker only while nothing else waits for one.
+        chain = chain and not (self.draining or self.trouble or self.claimer.has_backlog)
+        self.claimer.hurry(self.leases.commit(chain))
+
+    def check_in(self) -> None:
+        self.claimer.resolve_doubts()
+        if self.roster.beats.is_due():
+            self.roster.beat(self.leases.held.values())
+
+    def upkeep(self, force: bool = False) -> bool:
+        """Close slices and drop what has expired, a little at a time. Says whether more is waiting."""
+        if not (force or self._tidying.is_due()):
+            return False
+        setup = self._setup
+        more = False
+        for queue in setup.served():
+            more |= setup.store.tidy(queue.name, setup.handlers, self.roster.handlers_serving(queue.name))
+        if self.roster.is_first():
+            more |= self._janitor.work()
+        self._tidying.hurry() if more else self._tidying.done()
+        return more
+
+    def drain(self) -> None:
+        """Take no more work, and hand back what has not started."""
+        self.draining = True
+        self.roster.takes_share = False
+        self.roster.beats.hurry()
+        self._take_back_stuck()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.leases.held
+
+    def leave(self) -> None:
+        if self._attempt(self.leases.release_slots):
+            self._attempt(self.roster.leave)
+
+    def _take_back_stuck(self) -> None:
+        if not self._pool.unstarted:
+            return
+        now = self._setup.clock.monotonic()
+        stalled = not self._pool.finished and now - self.claimer.last_finish > _STALLED
+        cutoff = float("inf") if self.draining else now - (_STALLED if stalled else _WAITED_TOO_LONG)
+        for work in list(self._pool.unstarted):
+            if work.ready_at <= cutoff:
+                self._pool.take_back(work)
+
+    def _attempt(self, action: Callable[[], object]) -> bool:
+        try:
+            action()
+        except Exception as error:
+            self._note_trouble(error)
+            return False
+        return True
+
+    def _note_trouble(self, error: Exception) -> None:
+        now = self._setup.clock.monotonic()
+        if self.trouble is None or now - self._warned_at > _REPEAT_WARNING:
+            self._warned_at = now
+            unexpected = None if isinstance(error, StoreError) else error
+            log.error("%s; trying again", error, exc_info=unexpected, extra=about(self._setup.node))
+        self.trouble = error
+        Announcer(self._setup).store_error(error)
+
+    def _recovered(self) -> None:
+        if self.trouble is not None:
+            self.trouble = None
+            log.info("the store answers again", extra=about(self._setup.node))

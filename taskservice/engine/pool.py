@@ -1,0 +1,96 @@
+"""Where claimed work waits for a worker."""
+
+import heapq
+import threading
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from queue import SimpleQueue
+
+from ..times import SECOND
+from .runner import Runner
+from .setup import POLL, Setup
+from .work import Work
+
+
+class Pool:
+    """Has no workers of its own: whoever calls `execute` is one."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.runner = Runner(setup)
+        # A worker and the node race to remove an item from here. The winner owns it.
+        self.unstarted: dict[Work, bool] = {}
+        self.finished: deque[Work] = deque()
+
+    def submit(self, works: list[Work]) -> None:
+        self.unstarted.update(dict.fromkeys(works, True))
+
+    def execute(self, work: Work) -> None:
+        if self.unstarted.pop(work, False):
+            self.runner.execute(work)
+            self.finished.append(work)
+
+    def take_back(self, work: Work) -> None:
+        if self.unstarted.pop(work, False):
+            work.leave_unstarted()
+            self.finished.append(work)
+
+    def close(self) -> None:
+        self.runner.close()
+
+
+class ThreadPool(Pool):
+    """Daemon threads, so that a hung handler cannot keep the process alive."""
+
+    def __init__(self, setup: Setup, on_drained: Callable[[], None]) -> None:
+        super().__init__(setup)
+        self._setup = setup
+        self._on_drained = on_drained
+        self._ready: SimpleQueue[Work | None] = SimpleQueue()
+        self._early: list[tuple[int, int, Work]] = []
+        self._sequence = count()
+        self._timer = threading.Condition()
+        self._closed = False
+        self.threads = [
+            threading.Thread(target=self._work, name=f"taskservice-worker-{number}", daemon=True)
+            for number in range(setup.workers)
+        ]
+        for thread in (
+            *self.threads,
+            threading.Thread(target=self._time, name="taskservice-timer", daemon=True),
+        ):
+            thread.start()
+
+    def submit(self, works: list[Work]) -> None:
+        super().submit(works)
+        now = self._setup.clock.micros()
+        with self._timer:
+            for work in works:
+                if work.due <= now and not (self._early and self._early[0][0] <= now):
+                    self._ready.put(work)
+                else:
+                    heapq.heappush(self._early, (work.due, next(self._sequence), work))
+            if self._early:
+                self._timer.notify()
+
+    def close(self) -> None:
+        with self._timer:
+            self._closed = True
+            self._timer.notify()
+        for _ in self.threads:
+            self._ready.put(None)
+        super().close()
+
+    def _work(self) -> None:
+        for work in iter(self._ready.get, None):
+            self.execute(work)
+            if self._ready.empty():
+                self._on_drained()
+
+    def _time(self) -> None:
+        with self._timer:
+            while not self._closed:
+                now = self._setup.clock.micros()
+                while self._early and (self._early[0][0] <= now or self._early[0][2] not in self.unstarted):
+                    self._ready.put(heapq.heappop(self._early)[2])
+                self._timer.wait(min((self._early[0][0] - now) / SECOND, POLL) if self._early else None)

@@ -1,0 +1,103 @@
+"""Calling a handler, and judging how the call ended."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from ..checks import encode_json
+from ..errors import LeaseLost
+from ..logs import about, log
+from ..model.runs import Report
+from ..run import Deadline, Fail, Run, Snooze
+from ..times import SECOND
+from .announce import Announcer
+from .coroutines import Coroutines
+from .faults import describe
+from .processes import Processes
+from .setup import Setup
+from .tracing import span_for
+from .work import Work
+
+
+class Runner:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._clock = setup.clock
+        self._announcer = Announcer(setup)
+        self._coroutines = Coroutines()
+        self._processes = Processes(setup.clock)
+
+    def execute(self, work: Work) -> None:
+        """Fill in `work.reports`, whatever the handler does."""
+        now, began = self._clock.micros(), self._clock.monotonic()
+        for run in work.runs:
+            if now < work.due or now >= run._lease.wall or began >= run._lease.monotonic:
+                work.leave_unstarted()
+                return
+        if self._setup.listener.wants_events:
+            for run in work.runs:
+                self._announcer.started(run, now)
+        result = error = None
+        try:
+            if span := span_for(work, self._setup.node):
+                with span:
+                    result = self._call(work)
+            else:
+                result = self._call(work)
+        except BaseException as raised:
+            error = raised
+        self._judge(work, now, int((self._clock.monotonic() - began) * SECOND), result, error)
+
+    def close(self) -> None:
+        self._coroutines.close()
+        self._processes.close()
+
+    def _call(self, work: Work) -> Any:
+        queue, runs, handler = work.queue, work.runs, self._setup.handlers[work.handler]
+        if queue.payload_decoder:
+            for run in runs:
+                run._payload = queue.decode_payload(run._record.payload)
+        if queue.in_process:
+            return self._processes.run(handler, work, partial(self._start_timeouts, runs))
+        self._start_timeouts(runs)
+        result = handler(runs[0] if queue.batch_size is None else list(runs))
+        if result is not None and inspect.iscoroutine(result):
+            return self._coroutines.run(result, lambda: any(run.cancelled for run in runs))
+        return result
+
+    def _start_timeouts(self, runs: list[Run]) -> None:
+        for run in runs:
+            if timeout := run._record.rules.timeout:
+                run._timeout = Deadline(self._clock.micros() + timeout, self._clock.monotonic() + timeout / SECOND)
+
+    def _judge(self, work: Work, started: int, duration: int, result: Any, error: BaseException | None) -> None:
+        runs = work.runs
+        gave_way = isinstance(error, KeyboardInterrupt)
+        for run in runs:
+            gave_way |= run._gave_way
+            if run._timeout is not None and run._timed_out():
+                timeout = TimeoutError(f"the run passed its timeout of {(run._record.rules.timeout or 0) / SECOND} s")
+                timeout.__cause__, error, gave_way = error, timeout, False
+                break
+        if gave_way:
+            work.error = error if isinstance(error, KeyboardInterrupt) else LeaseLost("stopped early: run.cancelled")
+            text = describe(work.error)
+            work.reports = [Report(run._token, "interrupted", started, duration, text) for run in runs]
+        elif error is None:
+            kept = None if result is None else self._kept(result, runs[0])
+            work.reports = [Report(run._token, "succeeded", started, duration, None, kept) for run in runs]
+        elif isinstance(error, Snooze):
+            work.reports = [Report(run._token, "snoozed", started, duration, delay=error.delay) for run in runs]
+        else:
+            work.error, text, fatal = error, describe(error), isinstance(error, Fail)
+            work.reports = [Report(run._token, "fatal" if fatal else "failed", started, duration, text) for run in runs]
+
+    def _kept(self, result: Any, run: Run) -> bytes | None:
+        record = run._record
+        try:
+            return encode_json(result, "its result") if record.is_job else None
+        except Exception as error:
+            # Failing the job would repeat work that was done.
+            extra = about(self._setup.node, record.id, run._attempt.slice)
+            log.warning("job %r succeeded, but %s", record.id, error, extra=extra)
+            return None

@@ -1,0 +1,24 @@
+"""One call of a handler, from its claim to its reports."""
+
+from ..model.runs import Report
+from ..queues import Queue
+from ..run import Run
+
+
+class Work:
+    """One run, or a batch of them."""
+
+    __slots__ = ("due", "error", "handler", "queue", "ready_at", "reports", "runs", "suspect")
+
+    def __init__(self, runs: list[Run], queue: Queue, due: int, ready_at: float, suspect: bool = False) -> None:
+        self.runs = runs
+        self.queue = queue
+        self.handler = runs[0]._record.handler
+        self.due = due
+        self.ready_at = ready_at
+        self.suspect = suspect
+        self.reports: list[Report] = []
+        self.error: BaseException | None = None
+
+    def leave_unstarted(self) -> None:
+        self.reports = [Report(run._token, "unstarted") for run in self.runs]

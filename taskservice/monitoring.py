@@ -1,0 +1,104 @@
+"""The service's view of the whole cluster: nodes, lag and health."""
+
+from .engine.drivers import Background
+from .engine.roster import NodeReport
+from .errors import StoreError
+from .model.grid import MOST_COUNTED
+from .model.record import CORRUPT, OWING, RECURRING, job_shelf
+from .model.spans import Span
+from .paging import walk_shelf
+from .reading import Reading
+from .stores.base import Due
+from .times import SECOND, Duration, duration_micros, to_datetime, to_timedelta
+from .views import Health, LeaseInfo, NodeInfo, QueueStatus, Status, owed_spans
+
+_STALLED_AFTER = 60
+
+
+class Monitoring(Reading):
+    _background: Background | None
+
+    def health(self, *, stalled_after: Duration = _STALLED_AFTER) -> Health:
+        """Fails if the store is away, or if work has been due for `stalled_after` and is not moving.
+
+        A started node answers for its own queues and handlers; any other service, for all.
+        """
+        patience = duration_micros(stalled_after, "stalled_after")
+        setup, background = self._setup, self._background
+        problems = []
+        try:
+            self.ping()
+            if background is None:
+                oldest = self._oldest_work()
+            else:
+                oldest = {queue.name: self._store.earliest(queue.name, setup.handlers) for queue in setup.served()}
+            problems = self._stalls(oldest, self._reports(), patience)
+        except StoreError as error:
+            return Health((f"the store is away: {error}",))
+        if background and (trouble := background.node.trouble):
+            problems.append(f"this node cannot work: {trouble}")
+        elif background and setup.clock.monotonic() - background.node.stepped_at > max(patience, setup.lease) / SECOND:
+            problems.append("this node's loop has stopped")
+        return Health(tuple(problems))
+
+    def status(self) -> Status:
+        """Whether everything that should have run did. It reads every task that owes slices."""
+        store, reports, oldest = self._store, self._reports(), self._oldest_work()
+        now = self._setup.clock.micros()
+        owing = owed = failed = 0
+        for records in walk_shelf(store, OWING):
+            owing += len(records)
+            for record in records:
+                owed += _slices(owed_spans(record, now))
+                failed += _slices([span for span in record.spans if span.kind == "failed"])
+        queues = tuple(
+            QueueStatus(
+                name,
+                to_timedelta(max(now - due.wake, 0) if due else 0),
+                sum(name in report.queues for report in reports),
+            )
+            for name, due in oldest.items()
+        )
+        return Status(
+            store=store.description,
+            health=Health(tuple(self._stalls(oldest, reports, _STALLED_AFTER * SECOND))),
+            nodes=tuple(map(_node_info, reports)),
+            queues=queues,
+            tasks=store.count(RECURRING) + owing,
+            owing_tasks=owing,
+            owed_slices=owed,
+            failed_slices=failed,
+            failed_jobs=sum(store.count(job_shelf(name, "failed")) for name in oldest),
+            corrupt=store.count(CORRUPT),
+        )
+
+    def _oldest_work(self) -> dict[str, Due | None]:
+        return {queue: self._store.earliest(queue, None) for queue in self._queues(None)}
+
+    def _stalls(self, oldest: dict[str, Due | None], reports: list[NodeReport], patience: int) -> list[str]:
+        now = self._setup.clock.micros()
+        problems = []
+        for queue, due in oldest.items():
+            if due is None or now - due.wake < patience:
+                continue
+            able = [report for report in reports if queue in report.queues and due.handler in report.handlers]
+            if all(now - report.moved.get(queue, {}).get(due.handler, 0) >= patience for report in able):
+                cause = "its nodes make no progress" if able else f"no node serves it with the handler {due.handler!r}"
+                problems.append(
+                    f"queue {queue!r}: task {due.id!r} has been due for {(now - due.wake) // SECOND} s, and {cause}"
+                )
+        return problems
+
+
+def _slices(spans: list[Span]) -> int:
+    """At least this many."""
+    return sum(span.count() or MOST_COUNTED for span in spans)
+
+
+def _node_info(report: NodeReport) -> NodeInfo:
+    leases = tuple(
+        LeaseInfo(id, to_datetime(slice), report.node, token, to_datetime(expiry))
+        for id, slice, token, expiry in report.leases
+    )
+    started, seen = to_datetime(report.started), to_datetime(report.seen)
+    return NodeInfo(report.node, started, seen, report.workers, tuple(report.queues), tuple(report.handlers), leases)

@@ -1,0 +1,189 @@
+"""Observables that are safe across threads: `await` wakes up, and a raising subscriber harms no other."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+from reactivex import Observable, abc, operators
+from reactivex.disposable import Disposable
+
+from .events import Event, Listener
+from .logs import log
+
+T = TypeVar("T")
+_MOST_QUEUED_EVENTS = 200_000
+
+
+class Notifier:
+    """Runs users' callbacks in order on a thread of their own, so that they cannot hold up the engine."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def __len__(self) -> int:
+        return self._calls.qsize()
+
+    def call(self, callback: Callable[[], object]) -> None:
+        with self._lock:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, args=[self._calls], name=self._name, daemon=True)
+                self._thread.start()
+            self._calls.put(callback)
+
+    def flush(self, timeout: float | None = None) -> None:
+        if self._thread not in (None, threading.current_thread()):
+            done = threading.Event()
+            self.call(done.set)
+            done.wait(timeout)
+
+    def close(self, timeout: float | None) -> None:
+        self.flush(timeout)
+        with self._lock:
+            self._calls.put(None)
+            self._calls, self._thread = SimpleQueue(), None
+
+    def _serve(self, calls: SimpleQueue[Callable[[], object] | None]) -> None:
+        for callback in iter(calls.get, None):
+            guarded(callback)
+
+
+def guarded(callback: Callable[[], object]) -> None:
+    try:
+        callback()
+    except BaseException:
+        log.exception("a subscriber or hook raised")
+
+
+class Awaitable(Observable[T]):
+    def pipe(self, *steps: Callable[[Any], Any]) -> Any:
+        piped = super().pipe(*steps)
+        if not isinstance(piped, Observable) or type(piped) is not Observable:
+            return piped
+        return Awaitable(lambda observer, scheduler: piped.subscribe(observer, scheduler=scheduler))
+
+    def __await__(self) -> Generator[Any, None, T]:
+        future: Future[T] = Future()
+
+        def settle(setter: Callable[[Any], None], value: Any) -> None:
+            if future.set_running_or_notify_cancel():
+                setter(value)
+
+        last: Observable[T] = super().pipe(operators.last())
+        subscription = last.subscribe(partial(settle, future.set_result), partial(settle, future.set_exception))
+        future.add_done_callback(lambda done: subscription.dispose() if done.cancelled() else None)
+        return asyncio.wrap_future(future).__await__()
+
+
+class Single(Awaitable[T], Generic[T]):
+    """One value or one error, given to every subscriber, early or late."""
+
+    def __init__(self, notifier: Notifier) -> None:
+        super().__init__()
+        self._notifier = notifier
+        self._waiting: list[Callable[[], object]] | None = []  # None once settled
+        self._value: T
+        self._error: Exception | None = None
+
+    def settle(self, value: Any, error: Exception | None = None) -> None:
+        with self.lock:
+            waiting, self._waiting = self._waiting, None
+            if waiting is None:
+                return
+            self._value, self._error = value, error
+        for wake in waiting:
+            wake()
+        if error is not None and not waiting:
+            log.error("a call failed and nothing observes it: %s", error)
+
+    def run(self, scheduler: abc.SchedulerBase | None = None) -> T:
+        if self._waiting is not None:
+            settled = threading.Lock()
+            settled.acquire()
+            if self._when_settled(settled.release):
+                settled.acquire()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    def _when_settled(self, wake: Callable[[], object]) -> bool:
+        with self.lock:
+            if self._waiting is not None:
+                self._waiting.append(wake)
+            return self._waiting is not None
+
+    def _subscribe_core(
+        self, observer: abc.ObserverBase[T], scheduler: abc.SchedulerBase | None = None
+    ) -> abc.DisposableBase:
+        deliver = partial(self._deliver, observer)
+        if not self._when_settled(partial(self._notifier.call, deliver)):
+            guarded(deliver)
+        return Disposable()
+
+    def _deliver(self, observer: abc.ObserverBase[T]) -> None:
+        if self._error is not None:
+            observer.on_error(self._error)
+        else:
+            observer.on_next(self._value)
+            observer.on_completed()
+
+
+class EventStream(Listener):
+    def __init__(self) -> None:
+        self.observable: Observable[Event] = Awaitable(self._subscribe)
+        self._observers: tuple[abc.ObserverBase[Event], ...] = ()
+        self._closed = False
+        self._dropping = False
+        self.restart()
+
+    def restart(self) -> None:
+        self._lock = threading.Lock()
+        self._events = Notifier("taskservice-events")
+        self._hooks = Notifier("taskservice-hooks")
+
+    def emit(self, event: Event) -> None:
+        was_dropping, self._dropping = self._dropping, len(self._events) >= _MOST_QUEUED_EVENTS
+        if not self._dropping:
+            self._events.call(partial(_publish, self._observers, event))
+        elif not was_dropping:
+            log.warning("dropping events: a subscriber is %d behind", _MOST_QUEUED_EVENTS)
+
+    def call(self, hook: Callable[[], object]) -> None:
+        self._hooks.call(hook)
+
+    def flush(self) -> None:
+        self._events.flush()
+        self._hooks.flush()
+
+    def close(self, timeout: float | None) -> None:
+        with self._lock:
+            observers, self._closed = self._observers, True
+        for observer in observers:
+            self._events.call(observer.on_completed)
+        self._hooks.close(timeout)
+        self._events.close(timeout)
+
+    def _subscribe(self, observer: abc.ObserverBase[Event], _: object = None) -> abc.DisposableBase:
+        def remove() -> None:
+            with self._lock:
+                self._observers = tuple(other for other in self._observers if other is not observer)
+                self.wants_events = bool(self._observers)
+
+        with self._lock:
+            closed = self._closed
+            self._observers += (observer,)
+            self.wants_events = True
+        if closed:
+            observer.on_completed()
+        return Disposable(remove)
+
+
+def _publish(observers: tuple[abc.ObserverBase[Event], ...], event: Event) -> None:
+    for observer in observers:
+        guarded(partial(observer.on_next, event))

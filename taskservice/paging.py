@@ -1,0 +1,105 @@
+"""Pages of shelves and of ledgers, and the tokens that lead from one to the next."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from .checks import check_count
+from .model.record import Entry, Record
+from .stores.base import Position, Store
+
+MAX_PAGE_SIZE = 1000
+_MAX_TOKEN_LENGTH = 2000
+_WALK = 500
+
+_Number = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class ShelfToken(Struct, array_like=True, tag="s", forbid_unknown_fields=True):
+    place: _Number
+    id: str
+    backwards: bool
+
+
+class LedgerToken(Struct, array_like=True, tag="l", forbid_unknown_fields=True):
+    chunk: _Number  # 0 for the lines that are still in the record
+    before: _Number
+
+
+Token = TypeVar("Token", ShelfToken, LedgerToken)
+
+
+def write_token(token: Token) -> str:
+    return base64.urlsafe_b64encode(msgspec.msgpack.encode(token)).decode().rstrip("=")
+
+
+def read_token(text: str, kind: type[Token]) -> Token:
+    try:
+        if len(text) <= _MAX_TOKEN_LENGTH:
+            return msgspec.msgpack.decode(base64.urlsafe_b64decode(text.strip() + "=="), type=kind)
+    except (ValueError, TypeError, AttributeError, RecursionError, msgspec.DecodeError):
+        pass
+    raise ValueError("the page token is not one that this listing gave out")
+
+
+def position(record: Record) -> Position:
+    return record.shelf[1], record.id
+
+
+def shelf_page(
+    store: Store, shelves: Sequence[str], size: int, token: str | None, prefix: str = ""
+) -> tuple[list[Record], str | None, str | None]:
+    """A page of the shelves merged, and the tokens after and before it. `prefix` is for shelves ordered by id."""
+    check_count(size, "page_size", 1, MAX_PAGE_SIZE)
+    start = read_token(token, ShelfToken) if token else None
+    backwards = bool(start and start.backwards)
+    after = (start.place, start.id) if start else (0, prefix) if prefix else None
+    found = {record.id: record for shelf in shelves for record in store.page(shelf, after, size + 1, backwards)}
+    if prefix:
+        found = {id: record for id, record in found.items() if id.startswith(prefix)}
+        # A page starts strictly beyond its position, which leaves out the id that is the prefix itself.
+        if not start and (exact := store.read([prefix]).get(prefix)) and exact.shelf[0] in shelves:
+            found[prefix] = exact
+    records = sorted(found.values(), key=position, reverse=backwards)
+    more, records = len(records) > size, sorted(records[:size], key=position)
+    if not records:
+        back = write_token(ShelfToken(start.place, start.id, not backwards)) if start else None
+        return [], back if backwards else None, None if backwards else back
+    following = write_token(ShelfToken(*position(records[-1]), False)) if more or backwards else None
+    preceding = write_token(ShelfToken(*position(records[0]), True)) if (more if backwards else start) else None
+    return records, following, preceding
+
+
+def walk_shelf(store: Store, shelf: str) -> Iterator[list[Record]]:
+    after = None
+    while records := store.page(shelf, after, _WALK):
+        after = position(records[-1])
+        yield records
+
+
+def walk_ledger(
+    store: Store, record: Record, now: int, start: LedgerToken | None = None
+) -> Iterator[tuple[Entry, LedgerToken]]:
+    """Lines from the newest back, each with the token that would start at it."""
+    before = start.before if start else record.logged
+    rev = start.chunk if start else 0
+    entries, logged, older = ((), 0, rev) if rev else (record.log, record.logged, record.archived)
+    while True:
+        for offset, entry in enumerate(reversed(entries)):
+            if logged - offset <= before:
+                yield entry, LedgerToken(rev, logged - offset)
+        chunk = store.chunk(record.id, older) if older else None
+        if chunk is None or chunk.expires <= now:
+            return
+        rev, entries, logged, older = older, chunk.entries, chunk.logged, chunk.older
+
+
+def ledger_page(
+    store: Store, record: Record, now: int, size: int, start: LedgerToken | None
+) -> tuple[list[Entry], str | None]:
+    lines = list(islice(walk_ledger(store, record, now, start), size + 1))
+    return [entry for entry, _ in lines[:size]], write_token(lines[size][1]) if len(lines) > size else None

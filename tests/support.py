@@ -1,0 +1,28 @@
+"""Small helpers that all tests share."""
+
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+
+def at(clock_time, day=1):
+    """A time on a day of May 2031, in UTC. The 1st is a Thursday."""
+    return datetime.fromisoformat(f"2031-05-{day:02}T{clock_time}").replace(tzinfo=UTC)
+
+
+START = at("13:01:22")
+
+
+def on(*stores):
+    """Run a test on these stores only."""
+    return pytest.mark.parametrize("url", stores, indirect=True)
+
+
+def wait_until(condition, timeout=60):
+    """Return the condition's first true value. The deadline only keeps a broken test from hanging."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
