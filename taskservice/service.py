@@ -19,6 +19,7 @@ from .control import Control
 from .engine.drivers import Background, Ticker
 from .engine.roster import Roster
 from .engine.setup import Setup
+from .engine.tally import Tally
 from .errors import ServiceClosed
 from .events import Event
 from .forks import ForkAware
@@ -194,6 +195,7 @@ class TaskService(Control, Registry, ForkAware):
         """Set up what belongs to one process."""
         setup = self._setup
         setup.node = f"{socket.gethostname()[:40]}-{os.getpid()}-{secrets.token_hex(3)}"
+        setup.tally = Tally()
         setup.store.stop_scanning()
         self._lifecycle = threading.RLock()
         self._registering = threading.Lock()

@@ -1,6 +1,7 @@
 """Turning what happened to a run into log records, events and calls to the error hook."""
 
 import logging
+from collections import defaultdict
 from functools import partial
 
 from ..errors import LeaseLost
@@ -11,6 +12,7 @@ from ..queues import Queue
 from ..run import PASSED, Run
 from ..times import to_datetime, to_timedelta
 from .setup import Setup
+from .work import Work
 
 _KINDS: dict[str, EventKind] = {
     "succeeded": "succeeded",
@@ -31,14 +33,34 @@ class Announcer:
         self._emit("started", run._record, Entry(run._attempt.slice, "succeeded", now, None, run.attempt, run.token))
 
     def lease_lost(self, run: Run, consequence: str) -> None:
+        self._setup.tally.lease_losses += 1
         record, slice = run._record, run._attempt.slice
         extra = about(self._setup.node, record.id, slice)
         log.warning("lease lost on task %r, slice %s: %s", record.id, run.time_slice, consequence, extra=extra)
         self._emit("lease_lost", record, Entry(slice, "lost", 0, None, run.attempt, run.token, reason=consequence))
 
     def store_error(self, error: Exception) -> None:
+        self._setup.tally.store_errors += 1
         if self._listener.wants_events:
             self._listener.emit(Event("store_error", self._setup.node, error=error))
+
+    def committed(self, works: list[Work], refused: set[str]) -> None:
+        """Add up the runs of one commit. Successes are counted here, in bulk; other outcomes by `entries`."""
+        lateness, duration = [], []
+        successes: dict[str, int] = defaultdict(int)
+        failed = 0
+        for work in works:
+            for run, report in zip(work.runs, work.reports, strict=True):
+                if report.kind != "unstarted" and run._record.id not in refused:
+                    lateness.append(report.started - run._attempt.due)
+                    duration.append(report.duration)
+                    successes[work.queue.name] += report.kind == "succeeded"
+                    failed += report.error is not None
+        tally = self._setup.tally
+        for queue, number in successes.items():
+            tally.count(queue, "succeeded", number)
+        if lateness:
+            tally.add_runs(self._setup.clock.micros(), lateness, duration, failed)
 
     def is_wanted(self) -> bool:
         """Whether a plain success has an audience."""
@@ -56,6 +78,8 @@ class Announcer:
         for entry in entries:
             faulty = entry.outcome in ("failed", "lost")
             cause = (error or LeaseLost(entry.error)) if faulty else None
+            if entry.outcome != "succeeded":
+                self._setup.tally.count(queue.name, entry.outcome, entry.count or 1)
             self._log(entry, record)
             self._emit(_KINDS[entry.outcome], record, entry, cause)
             if cause and queue.on_error and (run or record.lease):

@@ -90,14 +90,16 @@ class Leases:
         changes = setup.store.change(list(ended), sound(decide, now), known)
         if self.suspect in self.uncommitted:
             self.suspect = None
-        self.uncommitted = []
+        committed, self.uncommitted = self.uncommitted, []
+        refused = set()
         wanted = self._announcer.is_wanted()
         chained, unused, lively = [], [], set()
         for id, (before, after) in changes.items():
             run, report, work = ended[id]
             del self.held[id]
             if after is None or after is before:
-                self._announce_unchanged(run, report, work, after)
+                if not self._was_accepted(run, report, work, after):
+                    refused.add(id)
             elif wanted or report.kind != "succeeded" or (before and after.logged != before.logged + 1):
                 self._announcer.entries(after.logged_since(before), after, work.queue, run, work.error)
             self._lost.discard(id)
@@ -111,6 +113,7 @@ class Leases:
             else:
                 run = Run(after, setup.clock, setup.deadline(expiry, now, monotonic))
                 chained.append(Work([run], work.queue, run._attempt.due, setup.clock.monotonic()))
+        self._announcer.committed(committed, refused)
         self.hand_back(unused)
         if chained:
             self.start(chained)
@@ -170,15 +173,16 @@ class Leases:
     def _queue_of(self, record: Record) -> Queue:
         return self._setup.queues.get(record.queue) or Queue(record.queue)
 
-    def _announce_unchanged(self, run: Run, report: Report, work: Work, record: Record | None) -> None:
+    def _was_accepted(self, run: Run, report: Report, work: Work, record: Record | None) -> bool:
+        """Announce a commit that changed nothing. An earlier try may have applied although it raised."""
         if report.kind == "unstarted":
-            return
-        # An earlier try may have applied although it raised.
+            return True
         own = [entry for entry in (record.log if record else ()) if entry.token == run._token]
         if record and own and (own[0].outcome != "lost" or own[0].error == report.error):
             self._announcer.entries((own[0],), record, work.queue, run, work.error)
-        else:
-            self._announcer.lease_lost(run, f"its outcome ({report.kind}) is refused")
+            return True
+        self._announcer.lease_lost(run, f"its outcome ({report.kind}) is refused")
+        return False
 
 
 def sound(decide: Callable[[str, Record], Record | None], now: int) -> Callable[[str, Record | None], Record | None]:

@@ -11,6 +11,7 @@ from ..run import Run
 from ..stores.base import Store
 from ..times import SECOND
 from .setup import Every, Setup
+from .tally import Tally
 
 _SHARES = 64
 _LEASES_SHOWN = 100
@@ -29,6 +30,7 @@ class NodeReport(Struct):
     declared: list[str]
     leases: list[tuple[str, int, int, int]]  # task, slice, token, expiry
     moved: dict[str, dict[str, int]]  # when it last made progress, by queue and handler
+    tally: Tally
 
 
 def read_reports(store: Store, now: int) -> list[NodeReport]:
@@ -59,7 +61,7 @@ class Roster:
         report = NodeReport(
             *(setup.node, self._started, now, now + setup.lease, setup.workers, self.takes_share),
             *([queue.name for queue in setup.served()], list(setup.handlers), sorted(setup.declared)),
-            *(leases, self.moved),
+            *(leases, self.moved, setup.tally),
         )
         setup.store.report_node(setup.node, msgspec.json.encode(report), report.expiry)
 

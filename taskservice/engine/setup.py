@@ -8,6 +8,7 @@ from ..queues import Handler, Queue
 from ..run import Deadline
 from ..stores.base import Store
 from ..times import SECOND
+from .tally import Tally
 
 POLL = 0.05
 
@@ -27,6 +28,7 @@ class Setup:
     queues: dict[str, Queue] = field(default_factory=lambda: {"default": Queue("default")})
     only_queues: frozenset[str] | None = None
     declared: frozenset[str] = frozenset()
+    tally: Tally = field(default_factory=Tally)
 
     def served(self) -> list[Queue]:
         only = self.only_queues
