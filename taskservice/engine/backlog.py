@@ -2,14 +2,22 @@
 
 from collections import defaultdict, deque
 from collections.abc import Container
+from operator import itemgetter
 
 from ..queues import Queue
 from ..stores.base import Due
+from ..times import SECOND
 from .roster import Roster
-from .setup import POLL, Setup
+from .setup import Setup
 
 # Work in another node's share is left to it for this long.
 HEAD_START = 100_000
+# Work is leased this long before it is due, so that the store adds nothing to its lateness.
+AHEAD = 100_000
+# A burst is leased earlier still, by as long as that takes, up to this or a tenth of a lease.
+_LONGEST_LEAD = SECOND
+# A queue is polled briskly while work arrives unannounced, and slowly while none does.
+_BRISK_POLL, _SLOW_POLL, _BRISK_FOR = 0.02, 0.1, 3.0
 
 
 class Backlog:
@@ -19,32 +27,45 @@ class Backlog:
         self._queue = queue
         self._look_at = 0.0
         self._worth_a_look = False
+        self._surprised_at = float("-inf")
+        self.claim_time = 50.0  # microseconds for each task of a large claim
         # Each item is one call of a handler: a hint, or a batch of them.
         self.calls: deque[list[Due]] = deque()
 
     def hurry(self) -> None:
         self._worth_a_look = True
 
-    def refresh(self, queue: Queue, now: int, horizon: int, wanted: int, skip: Container[str], spare: int) -> None:
-        began = self._setup.clock.monotonic()
-        if began < self._look_at and (self.calls or not self._worth_a_look):
+    def refresh(self, queue: Queue, now: int, ahead: bool, wanted: int, skip: Container[str], spare: int) -> None:
+        clock = self._setup.clock
+        began = clock.monotonic()
+        has_due = bool(self.calls) and self.calls[0][0].wake <= now + AHEAD
+        if began < self._look_at and (has_due or not self._worth_a_look):
             return
-        self._worth_a_look = False
+        polled, self._worth_a_look = not self._worth_a_look, False
         self.calls.clear()
+        wait = None
         if queue.batch_size is None:
-            self._find_runs(now, horizon, max(2 * wanted, 32) * self._roster.size + spare, skip)
+            wait = self._find_runs(now, ahead, max(wanted, 32) * self._roster.size + spare, skip)
         else:
             self._find_batches(queue, queue.batch_size, now, skip)
+        if polled and self.calls and self.calls[0][0].wake <= now:
+            self._surprised_at = began
+        poll = _BRISK_POLL if began - self._surprised_at < _BRISK_FOR else _SLOW_POLL
         # A long list is slow to make and slow to go stale.
-        cost = self._setup.clock.monotonic() - began
-        self._look_at = began + (min(max(POLL, 10 * cost), 1.0) if self.calls else POLL)
+        pause = min(max(poll, (clock.monotonic() - began) * (10 if self.calls else 3)), 1.0)
+        self._look_at = began + (pause if wait is None else min(pause, max(wait / SECOND, _BRISK_POLL)))
 
     def next_look(self) -> float:
-        return 0.0 if self._worth_a_look else self._look_at
+        """When to ask again, by the monotonic clock."""
+        return 0.0 if self._worth_a_look or self.calls else self._look_at
 
-    def _find_runs(self, now: int, horizon: int, limit: int, skip: Container[str]) -> None:
-        found = self._setup.store.due(self._queue, self._setup.handlers, horizon, limit)
+    def _find_runs(self, now: int, ahead: bool, limit: int, skip: Container[str]) -> int | None:
+        """Returns how long until more can be claimed, if it saw any."""
+        setup = self._setup
+        longest = max(min(_LONGEST_LEAD, setup.lease // 10), AHEAD) if ahead else 0
+        found = setup.store.due(self._queue, setup.handlers, now + longest, limit)
         hints = [hint for hint in found if hint.id not in skip]
+        waits = []
         if self._roster.size > 1:
             mine, others = [], []
             for hint in hints:
@@ -52,9 +73,16 @@ class Backlog:
                     mine.append((hint.wake, hint))
                 elif hint.wake + HEAD_START <= now:
                     others.append((hint.wake + HEAD_START, hint))
+                elif not waits:
+                    waits.append(hint.wake + HEAD_START - now)
             # Helping from the far end of a burst keeps out of its owner's way.
-            hints = [hint for _, hint in sorted(mine + others[::-1], key=lambda item: item[0])]
-        self.calls.extend([hint] for hint in hints)
+            hints = [hint for _, hint in sorted(mine + others[::-1], key=itemgetter(0))]
+        horizon = now + min(AHEAD + int(len(hints) * self.claim_time), longest)
+        self.calls.extend([hint] for hint in hints if hint.wake <= horizon)
+        if len(self.calls) < len(hints):
+            # Waiting out part of the lead lets one claim take several tasks.
+            waits.append(hints[len(self.calls)].wake - horizon + AHEAD // 3)
+        return min(waits, default=None)
 
     def _find_batches(self, queue: Queue, size: int, now: int, skip: Container[str]) -> None:
         setup = self._setup

@@ -1,6 +1,6 @@
 """Choosing how much to claim, and claiming it."""
 
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from ..model import runs
@@ -10,17 +10,18 @@ from ..run import Run
 from ..stores.base import Change, Due
 from ..times import SECOND
 from .announce import Announcer
-from .backlog import Backlog, is_batch_ready
+from .backlog import AHEAD, Backlog, is_batch_ready
 from .leases import Leases, sound
 from .roster import Roster
 from .setup import POLL, Setup
 from .work import Work
 
-# Work is leased this long before it is due, so that the store adds nothing to its lateness.
-AHEAD = 100_000
 # Beyond its free workers, a node claims what it expects to start within this many seconds.
 _PREFETCH = 0.05
-_MOST_CALLS = 4096
+_MOST_CALLS = 16_384
+_MOST_IN_A_CLAIM = 4096
+_LARGE_CLAIM = 300
+_SAMPLES = 31
 _MOST_BYTES = 64 * 1024 * 1024
 
 
@@ -39,6 +40,7 @@ class Claimer:
         self._announcer = Announcer(setup)
         self._backlogs: dict[str, Backlog] = {}
         self._costs: dict[str, float] = {}  # seconds a call, for handlers quick enough to prefetch
+        self._samples: dict[str, list[int]] = {}
         self._turn = 0
         self._in_doubt: list[str] = []
         self._suspects_waiting: set[str] = set()
@@ -47,7 +49,8 @@ class Claimer:
 
     @property
     def has_backlog(self) -> bool:
-        return any(backlog.calls for backlog in self._backlogs.values())
+        now = self._setup.clock.micros()
+        return any(backlog.calls and backlog.calls[0][0].wake <= now for backlog in self._backlogs.values())
 
     def next_look(self) -> float:
         return min((backlog.next_look() for backlog in self._backlogs.values()), default=float("inf"))
@@ -63,17 +66,18 @@ class Claimer:
     def learn(self, finished: list[Work]) -> None:
         """Note how long each handler takes."""
         now = self._setup.clock.micros()
-        durations: dict[tuple[str, str], list[int]] = {}
+        durations: dict[tuple[str, str], list[int]] = defaultdict(list)
         for work in finished:
-            if work.reports[0].kind == "unstarted":
-                self._costs.pop(work.handler, None)
-            else:
-                durations.setdefault((work.queue.name, work.handler), []).append(work.reports[0].duration)
+            if work.reports[0].kind != "unstarted":
+                durations[work.queue.name, work.handler].append(work.reports[0].duration)
+            elif self._costs.pop(work.handler, None) is not None:
+                del self._samples[work.handler]
         for (queue, handler), micros in durations.items():
             self.last_finish = self._setup.clock.monotonic()
             self._roster.note_progress(queue, handler, now)
-            cost = sum(micros) / len(micros) / SECOND
-            self._costs[handler] = (cost + self._costs.get(handler, cost)) / 2
+            samples = self._samples[handler] = (self._samples.get(handler, []) + micros)[-_SAMPLES:]
+            # The median, because a few calls always include a wait for the interpreter's lock.
+            self._costs[handler] = max(sorted(samples)[len(samples) // 2], 1) / SECOND
             if self._costs[handler] > 2 * _PREFETCH:
                 del self._costs[handler]
 
@@ -89,42 +93,53 @@ class Claimer:
         setup = self._setup
         if self._leases.suspect is None:
             self._suspects_waiting.clear()
-        now = setup.clock.micros()
-        horizon = cutoff if cutoff is not None else now if setup.clock.manual else now + AHEAD
-        chosen = self._choose(min(now, horizon), horizon) if setup.handlers else []
+        now = setup.clock.micros() if cutoff is None else cutoff
+        ahead = cutoff is None and not setup.clock.manual
+        chosen = self._choose(now, ahead) if setup.handlers else []
         if chosen:
-            self._take(chosen, horizon)
+            self._take(chosen, max(now, *(choice.hints[0].wake for choice in chosen)))
         return bool(chosen)
 
-    def _choose(self, now: int, horizon: int) -> list[_Choice]:
-        setup, calls = self._setup, self._leases.calls
-        free = setup.workers - len(calls)
+    def _choose(self, now: int, ahead: bool) -> list[_Choice]:
+        setup = self._setup
         most = max(min(_MOST_CALLS, _MOST_BYTES // self._record_bytes), setup.workers)
-        room, budget = most - len(calls), setup.workers * _PREFETCH
-        if free <= 0:
-            flowing = setup.clock.monotonic() - self.last_finish < 2 * POLL
-            waiting = sum(self._costs.get(work.handler, budget) for work in list(calls)[setup.workers :])
-            # Claiming in large steps keeps the store's batches large.
-            if not flowing or room < most / 2 or waiting > budget / 2:
-                room = 0
-            budget -= waiting
-        cheapest = max(min(self._costs.values(), default=float("inf")), 1e-9)
-        lines = self._lines(now, horizon, min(room, max(free, 0) + int(budget / cheapest)), free)
+        # Work that is leased well ahead of its time keeps no worker from work that is due sooner.
+        soon = now + AHEAD
+        calls = list(self._leases.calls)
+        near, far = [work for work in calls if work.due <= soon], [work for work in calls if work.due > soon]
+        free, whole = setup.workers - len(near), setup.workers * _PREFETCH
+        budgets = {False: whole - self._cost(near[setup.workers :]), True: whole - self._cost(far)}
+        rooms = {False: most - len(near), True: most - len(calls)}
+        flowing = setup.clock.monotonic() - self.last_finish < 2 * POLL
+        # Claiming in large steps keeps the store's batches large.
+        if free <= 0 and (not flowing or len(near) > most / 2 or budgets[False] < whole / 2):
+            rooms[False] = 0
+        cheapest = min(self._costs.values(), default=float("inf"))
+        lines = self._lines(now, ahead, min(rooms[False], max(free, 0) + int(budgets[False] / cheapest)), free)
         chosen: list[_Choice] = []
-        while lines and len(chosen) < room:
+        while lines and len(chosen) < _MOST_IN_A_CLAIM:
             queue, backlog, quota = lines.popleft()
-            hints = backlog.calls[0]
-            if len(chosen) >= free:
-                cost = self._costs.get(hints[0].handler)
-                if cost is None or cost > budget or queue.max_concurrency or queue.batch_size:
+            first = backlog.calls[0][0]
+            is_far = first.wake > soon
+            has_worker = free > 0 and not is_far
+            if has_worker:
+                free -= 1
+            else:
+                cost = self._costs.get(first.handler)
+                limited = queue.max_concurrency or queue.batch_size
+                if cost is None or cost > budgets[is_far] or rooms[is_far] <= 0 or limited:
                     continue
-                budget -= cost
-            chosen.append(_Choice(queue, backlog.calls.popleft(), len(chosen) < free))
+                budgets[is_far] -= cost
+            rooms[is_far] -= 1
+            chosen.append(_Choice(queue, backlog.calls.popleft(), has_worker))
             if backlog.calls and quota > 1:
                 lines.append((queue, backlog, quota - 1))
         return chosen
 
-    def _lines(self, now: int, horizon: int, wanted: int, free: int) -> deque[tuple[Queue, Backlog, int]]:
+    def _cost(self, works: list[Work]) -> float:
+        return sum(self._costs.get(work.handler, _PREFETCH) for work in works)
+
+    def _lines(self, now: int, ahead: bool, wanted: int, free: int) -> deque[tuple[Queue, Backlog, int]]:
         """The queues that have work, with how many calls each may add. They take turns at being first."""
         lines: deque[tuple[Queue, Backlog, int]] = deque()
         skip = self._leases.held.keys() | self._suspects_waiting if self._suspects_waiting else self._leases.held
@@ -134,7 +149,7 @@ class Claimer:
             backlog, quota = self._backlogs[queue.name], wanted
             if wanted > 0:
                 asked = min(wanted, queue.max_concurrency or wanted)
-                backlog.refresh(queue, now, horizon, asked, skip, len(self._suspects_waiting))
+                backlog.refresh(queue, now, ahead, asked, skip, len(self._suspects_waiting))
             if limit := queue.max_concurrency:
                 slots, using = self._leases.slots(queue.name), self._leases.calls_by_queue[queue.name]
                 slots.ask(limit, max(min(limit, using + min(len(backlog.calls), max(free, 0))), using), using)
@@ -184,6 +199,8 @@ class Claimer:
         self._in_doubt = []
         deadlines = {name: setup.deadline(expiry, now, monotonic) for name, expiry in expiries.items()}
         ready_at = setup.clock.monotonic()
+        if len(choices) > _LARGE_CLAIM:
+            self._backlogs[chosen[0].queue.name].claim_time = 2 * (ready_at - monotonic) * SECOND / len(choices)
         works, unused = [], []
         for choice in chosen:
             queue = choice.queue
@@ -197,7 +214,9 @@ class Claimer:
                     unused += won
                     continue
                 due = max(run._attempt.due for run in claimed)
-            works.append(Work(claimed, queue, due, ready_at + max(due - now, 0) / SECOND, won[0].id == suspect))
+            works.append(
+                Work(claimed, queue, due, max(ready_at, monotonic + (due - now) / SECOND), won[0].id == suspect)
+            )
         if works:
             self._record_bytes = 500 + sum(len(work.runs[0]._record.payload) for work in works) // len(works)
             for queue_name, handler in {(work.queue.name, work.handler) for work in works}:

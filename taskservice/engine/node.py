@@ -52,10 +52,10 @@ class Node:
         if not self._attempt(take_work):
             return _RETRY_AFTER
         self._recovered()
-        if more_upkeep or self.leases.uncommitted or (tried and len(self.leases.calls) < self._setup.workers):
+        if more_upkeep or self.leases.uncommitted or tried:
             return 0.0
         until_look = self.claimer.next_look() - clock.monotonic()
-        return min(until_look if until_look > 0 else POLL, _COMMIT_EVERY if self.leases.calls else POLL)
+        return min(until_look if until_look > 0 else _COMMIT_EVERY, _COMMIT_EVERY if self.leases.calls else 2 * POLL)
 
     def maintain(self, chain: bool = True) -> bool:
         """Everything but taking new work. Says whether the store did its part."""

@@ -1,10 +1,8 @@
 """Where claimed work waits for a worker."""
 
-import heapq
 import threading
 from collections import deque
 from collections.abc import Callable
-from itertools import count
 from queue import SimpleQueue
 
 from ..times import SECOND
@@ -47,8 +45,7 @@ class ThreadPool(Pool):
         self._setup = setup
         self._on_drained = on_drained
         self._ready: SimpleQueue[Work | None] = SimpleQueue()
-        self._early: list[tuple[int, int, Work]] = []
-        self._sequence = count()
+        self._early: dict[int, list[Work]] = {}  # by due time
         self._timer = threading.Condition()
         self._closed = False
         self.threads = [
@@ -65,11 +62,12 @@ class ThreadPool(Pool):
         super().submit(works)
         now = self._setup.clock.micros()
         with self._timer:
+            self._release(now)
             for work in works:
-                if work.due <= now and not (self._early and self._early[0][0] <= now):
+                if work.due <= now:
                     self._ready.put(work)
                 else:
-                    heapq.heappush(self._early, (work.due, next(self._sequence), work))
+                    self._early.setdefault(work.due, []).append(work)
             if self._early:
                 self._timer.notify()
 
@@ -91,6 +89,10 @@ class ThreadPool(Pool):
         with self._timer:
             while not self._closed:
                 now = self._setup.clock.micros()
-                while self._early and (self._early[0][0] <= now or self._early[0][2] not in self.unstarted):
-                    self._ready.put(heapq.heappop(self._early)[2])
-                self._timer.wait(min((self._early[0][0] - now) / SECOND, POLL) if self._early else None)
+                self._release(now)
+                self._timer.wait(min((min(self._early) - now) / SECOND, POLL) if self._early else None)
+
+    def _release(self, now: int) -> None:
+        for due in sorted(due for due in self._early if due <= now):
+            for work in self._early.pop(due):
+                self._ready.put(work)
