@@ -1,0 +1,166 @@
+"""Prometheus metrics and a health check, for a node's own port and for the dashboard."""
+
+import json
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from .checks import check_count
+from .costly import Costly
+from .engine.tally import BOUNDS, Histogram, Tally
+from .errors import ServiceClosed, StoreError
+from .service import TaskService
+from .views import Health, Status
+
+__all__ = ["Collector", "MetricsServer", "serve_metrics"]
+
+# For each of a scrape's two reads. Prometheus gives up after ten seconds.
+PATIENCE = 4.0
+_OUTCOMES = ("succeeded", "failed", "lost", "snoozed", "skipped", "cancelled")
+
+
+class Collector:
+    """A prometheus-client collector: the store's gauges, and the totals of this node or of `all_nodes`."""
+
+    def __init__(self, service: TaskService, *, all_nodes: bool = False) -> None:
+        self._service = service
+        self._all_nodes = all_nodes
+        self._reports = Costly(service._reports)
+        self._status = Costly(service.status)
+
+    def describe(self) -> list[Metric]:
+        """Nothing, so that registering does not read the store."""
+        return []
+
+    def collect(self) -> Iterator[Metric]:
+        reports = status = None
+        with suppress(StoreError, ServiceClosed):
+            answer = self._reports.get(PATIENCE)
+            if answer and answer.age < PATIENCE:
+                status, reports = self._status.get(PATIENCE), answer.value
+        yield GaugeMetricFamily("taskservice_store_up", "1 if the store answered this scrape.", reports is not None)
+        if self._all_nodes:
+            yield from _totals([(report.node, report.queues, report.tally) for report in reports or ()])
+        else:
+            setup = self._service._setup
+            yield from _totals([(setup.node, [queue.name for queue in setup.served()], setup.tally)])
+        if status:
+            yield from _gauges(status.value)
+
+
+def health_of(service: TaskService) -> Health:
+    try:
+        return service.health()
+    except ServiceClosed as error:
+        return Health((str(error),))
+
+
+class MetricsServer:
+    """What `serve_metrics` returns. It serves until `close()`, the end of a `with` block or of the process."""
+
+    def __init__(self, server: ThreadingHTTPServer) -> None:
+        self._server = server
+        self.port: int = server.server_address[1]
+        threading.Thread(target=server.serve_forever, args=[0.1], name="taskservice-metrics", daemon=True).start()
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def serve_metrics(service: TaskService, *, port: int, host: str = "127.0.0.1") -> MetricsServer:
+    """Serve this node's /metrics and /health on a background thread. Port 0 takes any free one."""
+    check_count(port, "port", 0, 65535)
+    collector = Collector(service)
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 30
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0].rstrip("/")
+            if path == "/metrics":
+                self.answer(200, CONTENT_TYPE_LATEST, generate_latest(collector))
+            elif path == "/health":
+                health = health_of(service)
+                body = json.dumps({"ok": health.ok, "problems": health.problems})
+                self.answer(200 if health else 503, "application/json", body.encode())
+            else:
+                self.answer(404, "text/plain", b"This port serves /metrics and /health.\n")
+
+        do_HEAD = do_GET
+
+        def answer(self, status: int, content_type: str, body: bytes) -> None:
+            with suppress(ConnectionError):  # a probe that gave up waiting
+                self.send_response(status)
+                self.send_header("Content-Type", content_type)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                if self.command == "GET":
+                    self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            """Scrapes are not news."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+    try:
+        return MetricsServer(Server((host, port), Handler))
+    except OSError as error:
+        raise OSError(error.errno, f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
+
+
+def _totals(nodes: list[tuple[str, list[str], Tally]]) -> list[Metric]:
+    # Each node has its own series: a sum would fall when one leaves, which reads as a counter's reset.
+    runs = CounterMetricFamily("taskservice_runs", "Runs by outcome.", labels=["node", "queue", "outcome"])
+    lateness = HistogramMetricFamily("taskservice_lateness_seconds", "From due to started.", labels=["node"])
+    duration = HistogramMetricFamily("taskservice_duration_seconds", "Time in the handler.", labels=["node"])
+    losses = CounterMetricFamily("taskservice_lease_losses", "Leases that ended under a run.", labels=["node"])
+    errors = CounterMetricFamily("taskservice_store_errors", "Failed store requests of a node.", labels=["node"])
+    for node, queues, tally in nodes:
+        outcomes = tally.outcomes
+        for queue in sorted({*queues, *outcomes}):
+            for outcome in _OUTCOMES:
+                runs.add_metric([node, queue, outcome], outcomes.get(queue, {}).get(outcome, 0))
+        lateness.add_metric([node], _buckets(tally.lateness), tally.lateness.total)
+        duration.add_metric([node], _buckets(tally.duration), tally.duration.total)
+        losses.add_metric([node], tally.lease_losses)
+        errors.add_metric([node], tally.store_errors)
+    return [runs, lateness, duration, losses, errors]
+
+
+def _buckets(histogram: Histogram) -> list[tuple[str, float]]:
+    within = histogram.within
+    bounds = [floatToGoString(bound) for bound in BOUNDS]  # type: ignore[no-untyped-call]
+    # The node's thread raises the buckets before the count.
+    return [*zip(bounds, within, strict=True), ("+Inf", max(histogram.count, within[-1]))]
+
+
+def _gauges(status: Status) -> Iterator[Metric]:
+    for name, meaning, value in (
+        ("healthy", "1 if due work is moving in every queue.", status.health.ok),
+        ("nodes", "Live nodes.", len(status.nodes)),
+        ("tasks", "Recurring tasks.", status.tasks),
+        ("owed_slices", "Slices that wait for a replay or a backfill.", status.owed_slices),
+        ("failed_slices", "Slices that are out of attempts.", status.failed_slices),
+        ("failed_jobs", "Jobs that are out of attempts.", status.failed_jobs),
+        ("corrupt_tasks", "Rows that cannot be read.", status.corrupt),
+    ):
+        yield GaugeMetricFamily(f"taskservice_{name}", meaning, value)
+    lag = GaugeMetricFamily("taskservice_queue_lag_seconds", "The wait of the oldest due task.", labels=["queue"])
+    for queue in status.queues:
+        lag.add_metric([queue.name], queue.lag.total_seconds())
+    yield lag
