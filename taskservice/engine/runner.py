@@ -37,20 +37,29 @@ class Runner:
         if self._setup.listener.wants_events:
             for run in work.runs:
                 self._announcer.started(run, now)
-        result = error = None
+        span = span_for(work, self._setup.node)
+        if span is None:
+            self._run(work, now, began)
+            return
         try:
-            if span := span_for(work, self._setup.node):
-                with span:
-                    result = self._call(work)
-            else:
-                result = self._call(work)
-        except BaseException as raised:
-            error = raised
-        self._judge(work, now, int((self._clock.monotonic() - began) * SECOND), result, error)
+            with span:
+                self._run(work, now, began)
+        except Exception:
+            log.exception("tracing failed", extra=about(self._setup.node))
+            if not work.reports:
+                self._run(work, now, began)
 
     def close(self) -> None:
         self._coroutines.close()
         self._processes.close()
+
+    def _run(self, work: Work, started: int, began: float) -> None:
+        result = error = None
+        try:
+            result = self._call(work)
+        except BaseException as raised:
+            error = raised
+        self._judge(work, started, int((self._clock.monotonic() - began) * SECOND), result, error)
 
     def _call(self, work: Work) -> Any:
         queue, runs, handler = work.queue, work.runs, self._setup.handlers[work.handler]
