@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
-from msgspec.structs import replace
-
 from .catalog import delete_tasks
 from .checks import check_id
 from .errors import UnknownTask
 from .model import edits
 from .model.record import OWING, RECURRING, Record, job_shelf
-from .model.runs import settle
 from .monitoring import Monitoring
 from .paging import walk_shelf
 from .stores.base import Change
@@ -40,7 +37,7 @@ class Control(Monitoring):
             raise ValueError(f"task {id!r} is {after.state}, so it cannot be triggered")
         if after.is_job and after.current:
             return to_datetime(after.current.slice)
-        return to_datetime(next(span.first for span in after.spans if span not in before.spans))
+        return to_datetime(after.triggered)
 
     def backfill(self, id: str, start: datetime, end: datetime) -> bool:
         """Run the past slices from `start` to `end` inclusive, again or for the first time.
@@ -121,6 +118,7 @@ class Control(Monitoring):
             background.poke()
 
     def _edit(self, ids: Sequence[str], edit: Edit) -> dict[str, Change]:
+        self._writer.flush()
         now = self._setup.clock.micros()
         # With `confirm`, repeating a call that raised finishes whatever it left undone.
         changes = self._store.change(ids, lambda _, record: record and edit(record, now), confirm=True) if ids else {}
@@ -168,6 +166,4 @@ def _total(counts: Iterator[int], progress: Progress | None) -> int:
 
 def _restored(record: Record, pruning: Change, now: int) -> Record | None:
     before, after = pruning
-    if before is None or after is None or record.rev != after.rev:
-        return None
-    return settle(replace(before, rev=record.revised(now).rev, writers=record.writers), now)
+    return edits.undo_cancel(record, before, after, now) if before and after else None

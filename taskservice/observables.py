@@ -112,6 +112,27 @@ class Single(Awaitable[T], Generic[T]):
             raise self._error
         return self._value
 
+    def __await__(self) -> Generator[Any, None, T]:
+        # Not through the notifier, where a slow subscriber would hold it up.
+        if self._waiting is not None:
+            settled: Future[None] = Future()
+
+            def wake() -> None:
+                if settled.set_running_or_notify_cancel():
+                    settled.set_result(None)
+
+            if self._when_settled(wake):
+                try:
+                    yield from asyncio.wrap_future(settled).__await__()
+                finally:
+                    self._stop_waiting(wake)
+        return self.run()
+
+    def _stop_waiting(self, wake: Callable[[], object]) -> None:
+        with self.lock:
+            if self._waiting and wake in self._waiting:
+                self._waiting.remove(wake)
+
     def _when_settled(self, wake: Callable[[], object]) -> bool:
         with self.lock:
             if self._waiting is not None:
@@ -122,9 +143,10 @@ class Single(Awaitable[T], Generic[T]):
         self, observer: abc.ObserverBase[T], scheduler: abc.SchedulerBase | None = None
     ) -> abc.DisposableBase:
         deliver = partial(self._deliver, observer)
-        if not self._when_settled(partial(self._notifier.call, deliver)):
+        wake = partial(self._notifier.call, deliver)
+        if not self._when_settled(wake):
             guarded(deliver)
-        return Disposable()
+        return Disposable(partial(self._stop_waiting, wake))
 
     def _deliver(self, observer: abc.ObserverBase[T]) -> None:
         if self._error is not None:

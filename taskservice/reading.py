@@ -13,6 +13,7 @@ from .paging import MAX_PAGE_SIZE, LedgerToken, ledger_page, read_token, shelf_p
 from .stores.base import Store
 from .times import to_datetime, to_timedelta
 from .views import JOB_STATUSES, HistoryEntry, Page, TaskState, history_entry, owed_spans, task_state
+from .writer import Writer
 
 _TASK_SHELVES = {"live": [RECURRING, OWING], "owing": [OWING], "ended": [ENDED], "corrupt": [CORRUPT]}
 _WHY_OWED = {
@@ -25,6 +26,7 @@ _WHY_OWED = {
 
 class Reading:
     _setup: Setup
+    _writer: Writer
     _closed: bool
 
     @property
@@ -38,7 +40,7 @@ class Reading:
         self._store.ping()
 
     def get(self, id: str) -> TaskState | None:
-        record = self._store.read([check_id(id)]).get(id)
+        record = self._find(id)
         return self._states([record], all_faults=True)[0] if record else None
 
     def tasks(
@@ -78,8 +80,12 @@ class Reading:
         entries, following = ledger_page(self._store, record, now, max(page_size - len(pending), 0), start)
         return Page(pending + [history_entry(entry) for entry in entries], following)
 
+    def _find(self, id: str) -> Record | None:
+        self._writer.flush()  # this service's own calls come first, awaited or not
+        return self._store.read([check_id(id)]).get(id)
+
     def _record(self, id: str) -> Record:
-        record = self._store.read([check_id(id)]).get(id)
+        record = self._find(id)
         if record is None:
             raise UnknownTask(id)
         return record

@@ -24,7 +24,8 @@ from .times import (
 
 CatchUp = Literal["all", "latest", "none"] | int
 _CATCH_UP = {"all": None, "latest": 1, "none": 0}
-_UNREAD: Any = object()
+_UNREAD: Any = msgspec.UNSET  # unlike object(), it survives a copy
+_GAPS_CHECKED = 30
 
 
 class Task:
@@ -70,6 +71,8 @@ class Task:
             _refuse(("retry", "unique_key"), (retry, unique_key), "a job")
         if retry is not None and not isinstance(retry, Retry):
             raise TypeError(f"retry must be a Retry, not {type(retry).__name__}")
+        if not isinstance(ordered, bool):
+            raise TypeError(f"ordered must be True or False, not {type(ordered).__name__}")
         self._rules = Rules(
             grid,
             isinstance(anchor, str),
@@ -78,14 +81,14 @@ class Task:
             None if until is None else to_micros(until, "until"),
             optional_micros(timeout, "timeout"),
             optional_micros(lookback, "lookback"),
-            bool(ordered),
+            ordered,
             None if max_attempts is None else check_count(max_attempts, "max_attempts", 1, 1_000_000),
             None if retry is None else retry._backoff,
             None if unique_key is None else check_id(unique_key, "unique_key"),
             check_count(version, "version", 0, 2**62),
         )
-        if grid and grid.step and self._rules.jitter > grid.step:
-            raise ValueError("jitter must not be longer than the interval")
+        if grid and self._rules.jitter:
+            _check_jitter(self._rules.jitter, grid)
         self._id = check_id(id) if id is not None else self._derived_id() if grid else ""
 
     @classmethod
@@ -110,9 +113,13 @@ class Task:
 
     @property
     def payload(self) -> Any:
-        if self._decoded is _UNREAD:
-            self._decoded = msgspec.json.decode(self._payload)
-        return self._decoded
+        if self._decoded is not _UNREAD:
+            return self._decoded
+        decoded = msgspec.json.decode(self._payload)
+        # A task that is yet to be scheduled must keep showing what would be stored.
+        if self._slice is not None:
+            self._decoded = decoded
+        return decoded
 
     @property
     def time_slice(self) -> datetime | None:
@@ -230,6 +237,18 @@ def _grid(
     if isinstance(anchor, str) and anchor.strip().lower() != "start":
         raise ValueError(f"anchor must be a datetime or 'start', not {anchor!r}")
     return Grid(step, 0 if anchor is None or isinstance(anchor, str) else to_micros(anchor, "anchor"))
+
+
+def _check_jitter(jitter: int, grid: Grid) -> None:
+    # In UTC, so that the short day of a clock change does not count.
+    steady = Grid(grid.step, cron=grid.cron)
+    time = steady.after(0)
+    for _ in range(1 if grid.step else _GAPS_CHECKED):
+        if time is None or (following := steady.after(time)) is None:
+            return
+        if jitter > following - time:
+            raise ValueError(f"jitter must not be longer than the interval, {(following - time) // SECOND} s")
+        time = following
 
 
 def _catch_up(value: str | int | None, grid: Grid | None) -> int | None:

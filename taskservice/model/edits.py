@@ -1,12 +1,16 @@
-"""What users do to a record. Each returns a revision, or None if nothing changes. None touches the lease."""
+"""What users do to a record. Each returns a revision, or None if nothing changes. None touches a valid lease."""
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from . import spans, turns
-from .record import REPLAY, Attempt, Entry, Record, Rules
-from .runs import settle
+from .record import REPLAY, Attempt, Backoff, Entry, Record, Rules
+from .runs import end_expired_lease, settle
 from .spans import Span
+
+_NO_RETRY = Backoff(0, 0, 1, 0, 0)
+# Triggers this close together, as on a clock that stands still, count down from the first.
+_SAME_MOMENT = 1000
 
 
 class Request(Struct, frozen=True, array_like=True, gc=False):
@@ -40,7 +44,7 @@ def pause(record: Record, now: int) -> Record | None:
     if record.status != "live" or record.paused:
         return None
     new = record.revised(now)
-    turns.set_aside_overdue(new, "missed", now)
+    turns.set_aside_overdue(new, now)
     new.paused = True
     return settle(new, now)
 
@@ -49,27 +53,46 @@ def resume(record: Record, now: int) -> Record | None:
     if record.status != "live" or not record.paused:
         return None
     new = record.revised(now)
-    _skip_paused(new, now)
+    turns.skip_paused(new, now)
     new.paused = False
     return settle(new, now)
 
 
 def cancel(record: Record, now: int, reason: str = "task cancelled") -> Record | None:
-    if record.status != "live" or (record.is_job and record.lease):
+    abandoned = record.lease is not None and record.lease.expiry <= now
+    if record.status != "live" or (record.is_job and record.lease and not abandoned):
         return None
     new = record.revised(now)
-    if new.current and not new.lease:
+    if abandoned:
+        # No node may be left that has the handler and would clear it.
+        new.status = "cancelled"
+        end_expired_lease(new, now, _NO_RETRY)
+    elif new.current and not new.lease:
         new.note(Entry(new.current.slice, "cancelled", now, reason=reason))
         if not new.is_job:
             new.current = None
-    if new.paused:
-        _skip_paused(new, now)
-    turns.set_aside_overdue(new, "missed", now)
+    turns.set_aside_overdue(new, now)
     for span in new.spans:
         if span.kind != "failed":
             turns.write_off(new, span, "cancelled", reason, now)
     new.spans = tuple(span for span in new.spans if span.kind == "failed")
     new.status, new.since, new.next, new.paused = "cancelled", now, None, False
+    return settle(new, now)
+
+
+def undo_cancel(record: Record, before: Record, cancelled: Record, now: int) -> Record | None:
+    """Take back the `cancel` that made `cancelled` of `before`, unless the task has been scheduled since."""
+    if record.status != "cancelled":
+        return None
+    new = record.revised(now)
+    new.status, new.since, new.paused = before.status, before.since, before.paused
+    new.next, new.latest, new.spans = before.next, before.latest, before.spans
+    if record.rev == cancelled.rev:
+        new.current, new.lease, new.log, new.logged = before.current, before.lease, before.log, before.logged
+    elif before.current and not record.lease:
+        token = before.lease.token if before.lease else None
+        if not any(entry.token == token and entry.outcome == "succeeded" for entry in record.log):
+            new.current = before.current
     return settle(new, now)
 
 
@@ -88,11 +111,11 @@ def trigger(record: Record, now: int) -> Record | None:
     taken = {span.first for span in record.spans} | {entry.slice for entry in record.log}
     if record.current:
         taken.add(record.current.slice)
-    slice = now
+    slice = record.triggered - 1 if 0 <= now - record.triggered < _SAME_MOMENT else now
     # The slice is the run's idempotency key, so it may not be one that another run has.
     while slice in taken or grid.after(slice - 1) == slice:
         slice -= 1
-    new.spans = spans.add(new.spans, Span(slice, slice, grid, "trigger"))
+    new.spans, new.triggered = spans.add(new.spans, Span(slice, slice, grid, "trigger")), slice
     return settle(new, now)
 
 
@@ -102,10 +125,12 @@ def backfill(record: Record, start: int, end: int, now: int) -> Record | None:
     new = record.revised(now)
     if not _reopen(new, now):
         return None
-    if new.paused:
-        _skip_paused(new, now)
+    if new.next is not None and new.next <= end:
+        # Left overdue, they could still be skipped by catch_up.
+        turns.set_aside_overdue(new, now)
+    limits = end, now, new.rules.until, None if new.next is None else new.next - 1
     first = grid.after(start - 1)
-    last = grid.before(min(end + 1, now + 1, now + 1 if new.next is None else new.next))
+    last = grid.before(min(limit for limit in limits if limit is not None) + 1)
     if first is None or last is None or first > last:
         return None
     wanted = [Span(first, last, grid, "backfill")]
@@ -127,7 +152,7 @@ def give_up(record: Record, slice: int, now: int) -> Record | None:
         new.current = None
     else:
         if not new.paused and (late := turns.overdue(new, now)) and late.holds(slice):
-            turns.set_aside_overdue(new, "missed", now)
+            turns.set_aside_overdue(new, now)
         holder = next((span for span in new.spans if span.kind != "failed" and span.holds(slice)), None)
         if holder is None:
             return None
@@ -172,13 +197,13 @@ def _create(request: Request, now: int) -> Record:
         record.current = Attempt(request.time, request.time)
         record.wake = request.time
         return record
-    _start(record, request)
+    _start(record, request, request.time)
     return settle(record, now)
 
 
-def _start(record: Record, request: Request) -> None:
+def _start(record: Record, request: Request, after: int) -> None:
     record.rules = _anchored(request.rules, request.time - request.time % 1_000_000)
-    record.first = record.next = turns.boundary_after(record, request.time)
+    record.first = record.next = turns.boundary_after(record, after)
     record.latest, record.phase, record.replay_at = None, REPLAY, None
 
 
@@ -218,30 +243,24 @@ def _update_schedule(record: Record, request: Request, now: int) -> Record | Non
         return None
     new = _redefined(record, request, rules, now)
     if record.status == "cancelled":
-        _start(new, request)
+        # A node whose clock is ahead, or that claims ahead, may already have taken a coming boundary.
+        taken = record.latest if record.latest is not None and record.latest > now else 0
+        _start(new, request, max(request.time, taken))
     elif (rules.grid, rules.until) != (record.rules.grid, record.rules.until):
         if record.status != "corrupt":
             # What the old schedule has made due stays owed.
             new.rules = record.rules
-            _skip_paused(new, now) if new.paused else turns.set_aside_overdue(new, "missed", now)
+            turns.set_aside_overdue(new, now)
             new.rules = rules
         start = max(now, new.latest or 0)
-        if rules.grid != record.rules.grid:
-            start = max(start, request.time)
-        elif new.next is not None:
-            start = max(start, new.next - 1)
+        same_grid = rules.grid == record.rules.grid
+        start = max(start, new.next - 1 if same_grid and new.next is not None else request.time)
         new.next, new.phase = turns.boundary_after(new, start), REPLAY
         if new.latest is None:
             new.first = new.next
     if record.status != "live":
         new.status, new.since = "live", now
     return settle(new, now)
-
-
-def _skip_paused(record: Record, now: int) -> None:
-    if passed := turns.overdue(record, now):
-        turns.write_off(record, passed, "skipped", "paused", now)
-        turns.pass_boundary(record, passed.last)
 
 
 def _reopen(record: Record, now: int) -> bool:

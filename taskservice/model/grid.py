@@ -29,6 +29,18 @@ class Grid(Struct, frozen=True, array_like=True, gc=False):
             return time - 1 - (time - 1 - self.anchor) % self.step
         return _search(self.cron, self.tz, time, False)
 
+    def back(self, boundary: int, steps: int, floor: int) -> int | None:
+        """The boundary that many steps earlier, unless it lies below `floor`."""
+        if self.step:
+            earlier = boundary - steps * self.step
+            return earlier if earlier >= floor else None
+        time: int | None = boundary
+        for _ in range(steps):
+            time = None if time is None or time <= floor else self.before(time)
+            if time is None:
+                break
+        return time if time is not None and time >= floor else None
+
     def count(self, first: int, last: int) -> int | None:
         """Boundaries from `first` to `last` inclusive, or None if there are too many to visit."""
         if self.step:
@@ -47,7 +59,7 @@ def _search(expr: str, tz: str, time: int, forward: bool) -> int | None:
     return search(expr, tz, time, forward)
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=32_768)
 def _cached_search(expr: str, tz: str, time: int, forward: bool) -> int | None:
     cron = _parsed(expr, tz)
     found = cron.next_after(to_datetime(time)) if forward else cron.previous_before(to_datetime(time))

@@ -13,8 +13,8 @@ Outcome = Literal["succeeded", "failed", "lost", "snoozed", "skipped", "cancelle
 
 # The steps of a turn: replay owed slices, run the current one, try the other owed ones.
 REPLAY, CURRENT, REST = 0, 1, 2
-# The role of a slice that runs outside the turns.
-ASIDE = 3
+# The roles of slices that run outside the turns. Only a triggered one runs in a pause.
+ASIDE, TRIGGERED = 3, 4
 
 # Shelves of recurring and corrupt tasks. Jobs have one for each queue and status.
 RECURRING, OWING, ENDED, CORRUPT = "recurring", "owing", "ended", "corrupt"
@@ -120,6 +120,7 @@ class Record(Struct, array_like=True, gc=False):
     # Kept by the Cassandra store: the slice that points at this record, and signatures of its last writes.
     slot: int = 0
     writers: bytes = b""
+    triggered: int = 0  # the slice of the last trigger
 
     def revised(self, now: int) -> "Record":
         # Revisions follow the clock so that tokens keep rising when an id is purged and used again.
@@ -136,6 +137,11 @@ class Record(Struct, array_like=True, gc=False):
     @property
     def is_job(self) -> bool:
         return self.rules.grid is None
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a pause keeps the slice in hand from running."""
+        return self.paused and self.current is not None and self.current.role != TRIGGERED
 
     @property
     def state(self) -> str:

@@ -34,7 +34,7 @@ def claim(record: Record, node: str, now: int, horizon: int, expiry: int, retry:
         return None
     new = _trimmed(record, now)
     if record.lease:
-        _end_lease(new, Report(record.lease.token, "interrupted", started=new.since), now, retry)
+        end_expired_lease(new, now, retry)
     _lease_next(new, node, now, now if record.lease else max(now, record.wake), expiry)
     return settle(new, now)
 
@@ -67,6 +67,12 @@ def commit(record: Record, report: Report, now: int, retry: Backoff, chain_until
     return new
 
 
+def end_expired_lease(record: Record, now: int, retry: Backoff) -> None:
+    assert record.lease is not None and record.current is not None
+    started = max(record.since, record.current.due)
+    _end_lease(record, Report(record.lease.token, "interrupted", started), now, retry)
+
+
 def set_aside(record: Record, problem: str, now: int) -> Record:
     new = record.revised(now)
     if record.status != "corrupt":
@@ -77,12 +83,14 @@ def set_aside(record: Record, problem: str, now: int) -> Record:
 
 def settle(record: Record, now: int) -> Record:
     """Work out `wake`, and end a schedule that has nothing left. Every revision goes through here."""
+    if record.spans and not record.lease:
+        turns.make_way_for_trigger(record, now)
     if record.lease:
         record.wake = record.lease.expiry
     elif record.status != "live":
         record.wake = None
     elif record.current:
-        record.wake = None if record.paused else record.current.due
+        record.wake = None if record.is_held else record.current.due
     else:
         wake = turns.wake_time(record, now)
         record.wake = None if wake is None else max(wake, record.not_before)
@@ -108,7 +116,9 @@ def _trimmed(record: Record, now: int) -> Record:
 
 
 def _lease_next(record: Record, node: str, now: int, due_by: int, expiry: int) -> None:
-    if record.status != "live" or (record.current and record.paused):
+    if record.spans:
+        turns.make_way_for_trigger(record, due_by)
+    if record.status != "live" or record.is_held:
         return
     if record.current is None:
         turns.pick(record, due_by)

@@ -1,5 +1,6 @@
 """Sets of slices, stored as ranges."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from .grid import Grid
 
-# owed: failed or held, waits for the task's next turn. missed: overdue, runs before that turn.
+# owed: failed or held, waits for the task's next turn. missed: overdue, gets a turn of its own at once.
 # backfill: runs between turns. trigger: runs at once, even in a pause. failed: out of attempts.
 Kind = Literal["owed", "missed", "backfill", "trigger", "failed"]
 
@@ -49,18 +50,16 @@ Spans = tuple[Span, ...]
 
 
 def add(spans: Spans, new: Span) -> Spans:
-    merged: list[Span] = []
-    for span in sorted((*spans, new), key=lambda span: span.first):
-        if merged and _adjoins(merged[-1], span):
-            merged[-1] = replace(merged[-1], last=span.last)
-        else:
-            merged.append(span)
-    return tuple(merged)
+    return _merged((*spans, new))
 
 
 def remove(spans: Spans, holder: Span, time: int) -> Spans:
     rest = [span for span in spans if span is not holder] + holder.without(time, time)
     return tuple(sorted(rest, key=lambda span: span.first))
+
+
+def relabel(spans: Spans, old: Kind, new: Kind) -> Spans:
+    return _merged(replace(span, kind=new) if span.kind == old else span for span in spans)
 
 
 def oldest(spans: Spans, kind: Kind, after: int = -1) -> tuple[int, Span] | None:
@@ -70,6 +69,16 @@ def oldest(spans: Spans, kind: Kind, after: int = -1) -> tuple[int, Span] | None
         if time is not None and (best is None or time < best[0]):
             best = time, span
     return best
+
+
+def _merged(spans: Iterable[Span]) -> Spans:
+    merged: list[Span] = []
+    for span in sorted(spans, key=lambda span: span.first):
+        if merged and _adjoins(merged[-1], span):
+            merged[-1] = replace(merged[-1], last=span.last)
+        else:
+            merged.append(span)
+    return tuple(merged)
 
 
 def _adjoins(left: Span, right: Span) -> bool:

@@ -5,7 +5,7 @@ from zlib import crc32
 from ..times import HOUR, SECOND
 from . import spans
 from .grid import Grid
-from .record import ASIDE, CURRENT, REPLAY, REST, Attempt, Entry, Outcome, Record
+from .record import ASIDE, CURRENT, REPLAY, REST, TRIGGERED, Attempt, Entry, Outcome, Record
 from .spans import Kind, Span
 
 # With catch_up="none" a slice is missed once it is this late, or halfway to the next.
@@ -57,52 +57,77 @@ def skip_missed(record: Record, now: int) -> None:
         return
     grid = late.grid
     newest: int | None = late.last
-    while newest is not None and newest >= late.first and due_time(record, newest) > now:
-        newest = grid.before(newest)
-    if keep == 0 and newest is not None:
+    while newest is not None and due_time(record, newest) > now:
+        newest = grid.back(newest, 1, late.first)
+    if newest is None:
+        return
+    if keep == 0:
         gap = (grid.after(newest) or newest + HOUR) - newest
         keep = int(now - due_time(record, newest) < min(_GRACE, gap // 2))
-    for _ in range(keep):
-        if newest is None or newest <= late.first:
-            return
-        newest = grid.before(newest)
-    if newest is not None and newest >= late.first:
-        write_off(record, Span(late.first, newest, grid, "missed"), "skipped", "missed; see catch_up", now)
-        pass_boundary(record, newest)
+    if (last := grid.back(newest, keep, late.first)) is not None:
+        write_off(record, Span(late.first, last, grid, "missed"), "skipped", "missed; see catch_up", now)
+        pass_boundary(record, last)
 
 
-def set_aside_overdue(record: Record, kind: Kind, now: int) -> None:
-    """Keep the boundaries that have passed as a span, so that `next` can move on."""
+def skip_paused(record: Record, now: int) -> None:
+    if passed := overdue(record, now):
+        write_off(record, passed, "skipped", "paused", now)
+        pass_boundary(record, passed.last)
+
+
+def set_aside_overdue(record: Record, now: int) -> None:
+    """Deal with the boundaries that have passed, as a span or as skipped, so that `next` can move on."""
+    if record.paused:
+        skip_paused(record, now)
+        return
     skip_missed(record, now)
     if late := overdue(record, now):
-        record.spans = spans.add(record.spans, Span(late.first, late.last, late.grid, kind))
+        record.spans = spans.add(record.spans, late)
         pass_boundary(record, late.last)
+    if record.phase == CURRENT and not spans.oldest(record.spans, "missed"):
+        record.phase = REPLAY
+
+
+def make_way_for_trigger(record: Record, now: int) -> None:
+    """Put back a slice in hand that cannot run yet, if a trigger waits behind it."""
+    attempt = record.current
+    if attempt is None or attempt.role == TRIGGERED or not (record.paused or attempt.due > now):
+        return
+    if spans.oldest(record.spans, "trigger"):
+        record.current = None
+        record.spans = spans.add(record.spans, _span_of(record, attempt, "missed"))
 
 
 def pick(record: Record, now: int) -> None:
     """Put the slice that should run now in hand, if there is one."""
-    if record.spans and _take_urgent(record, now):
+    if _take(record, spans.oldest(record.spans, "trigger"), TRIGGERED, now) or record.paused:
         return
-    if record.paused:
+    if found := _rest_of_turn(record):
+        record.cursor = found[0]
+        _take(record, found, REST, now)
         return
-    if record.phase == REST:
-        record.phase = REPLAY
     skip_missed(record, now)
-    boundary = record.next
-    boundary_due = boundary is not None and due_time(record, boundary) <= now
-    if record.spans and record.phase == REPLAY:
-        turn_open = boundary_due or (record.replay_at is not None and record.replay_at <= now)
-        if turn_open and _take(record, spans.oldest(record.spans, "owed"), REPLAY, now):
-            return
-    if boundary is not None and boundary_due:
+    boundary = record.next if record.next is not None and due_time(record, record.next) <= now else None
+    missed, owed = spans.oldest(record.spans, "missed"), spans.oldest(record.spans, "owed")
+    has_current = missed is not None or boundary is not None
+    if record.phase == REST or record.rules.ordered or not has_current:
+        record.phase = REPLAY
+    turn_open = has_current or (record.replay_at is not None and record.replay_at <= now)
+    if owed and turn_open and record.phase == REPLAY and not (missed and missed[0] < owed[0]):
+        _take(record, owed, REPLAY, now)
+    elif missed:
+        _take(record, missed, CURRENT, now)
+    elif boundary is not None:
         record.current = Attempt(boundary, due_time(record, boundary), 0, 0, CURRENT, record.rules.grid)
         pass_boundary(record, boundary)
     else:
-        _take(record, _unblocked(record, "backfill"), ASIDE, now)
+        _take(record, _next_backfill(record), ASIDE, now)
 
 
 def wake_time(record: Record, now: int) -> int | None:
     """When `pick` will next find something."""
+    if record.phase == REST and not _rest_of_turn(record):
+        record.phase = REPLAY
     if spans.oldest(record.spans, "trigger"):
         return now
     if record.paused:
@@ -111,7 +136,7 @@ def wake_time(record: Record, now: int) -> int | None:
     if not record.spans:
         return turn
     times = [turn]
-    if _unblocked(record, "missed") or _unblocked(record, "backfill") or _rest_of_turn(record):
+    if spans.oldest(record.spans, "missed") or _next_backfill(record) or _rest_of_turn(record):
         times.append(now)
     if spans.oldest(record.spans, "owed"):
         if turn is None and record.replay_at is None:
@@ -128,31 +153,19 @@ def after_success(record: Record, attempt: Attempt) -> None:
 
 
 def after_failure(record: Record, attempt: Attempt, for_good: bool, now: int) -> None:
-    kind: Kind = "failed" if for_good else "owed"
-    span = Span(attempt.slice, attempt.slice, attempt.grid or grid_of(record), kind, attempt.count)
-    record.spans = spans.add(record.spans, span)
+    record.spans = spans.add(record.spans, _span_of(record, attempt, "failed" if for_good else "owed"))
     if attempt.role == CURRENT:
-        record.phase = REPLAY
-        record.replay_at = None
+        record.phase, record.replay_at = REPLAY, None
+    elif attempt.role == REPLAY and not record.rules.ordered:
+        has_current = spans.oldest(record.spans, "missed") or (record.next is not None and record.next <= attempt.due)
+        record.phase, record.cursor, record.replay_at = CURRENT if has_current else REST, attempt.slice, None
     elif attempt.role == REPLAY and not for_good:
-        record.replay_at = None
-        if not record.rules.ordered:
-            record.phase = REST if record.next is None else CURRENT
-            record.cursor = attempt.slice
-        elif not record.paused:
-            set_aside_overdue(record, "owed", now)
+        set_aside_overdue(record, now)
+        record.spans, record.replay_at = spans.relabel(record.spans, "missed", "owed"), None
 
 
-def _take_urgent(record: Record, now: int) -> bool:
-    if _take(record, spans.oldest(record.spans, "trigger"), ASIDE, now):
-        return True
-    if record.paused:
-        return False
-    if _take(record, _unblocked(record, "missed"), ASIDE, now):
-        return True
-    if found := _rest_of_turn(record):
-        record.cursor = found[0]
-    return _take(record, found, REST, now)
+def _span_of(record: Record, attempt: Attempt, kind: Kind) -> Span:
+    return Span(attempt.slice, attempt.slice, attempt.grid or grid_of(record), kind, attempt.count)
 
 
 def _take(record: Record, found: tuple[int, Span] | None, role: int, now: int) -> bool:
@@ -164,10 +177,11 @@ def _take(record: Record, found: tuple[int, Span] | None, role: int, now: int) -
 
 
 def _rest_of_turn(record: Record) -> tuple[int, Span] | None:
-    return spans.oldest(record.spans, "owed", after=record.cursor) if record.phase == REST else None
+    in_rest = record.phase == REST and not record.rules.ordered
+    return spans.oldest(record.spans, "owed", after=record.cursor) if in_rest else None
 
 
-def _unblocked(record: Record, kind: Kind) -> tuple[int, Span] | None:
-    found = spans.oldest(record.spans, kind)
+def _next_backfill(record: Record) -> tuple[int, Span] | None:
+    found = spans.oldest(record.spans, "backfill")
     owed = spans.oldest(record.spans, "owed") if found and record.rules.ordered else None
     return None if found and owed and owed[0] < found[0] else found
