@@ -92,13 +92,13 @@ class LocalCluster:
         """SIGKILL a server. With the periodic commit log it may lose what it acknowledged."""
         self._servers.pop(i).stop()
 
-    def start_node(self, i: int) -> None:
-        """Restart a killed server with its data, and wait until all that run see each other."""
-        if i in self._servers:
+    def start_node(self, *nodes: int) -> None:
+        """Restart killed servers with their data, and wait until all that run see each other."""
+        for i in self._servers.keys() & nodes:
             if self._servers[i].running:
                 raise ServerError(f"node {i} is already running")
             self.kill(i)
-        self._start([i])
+        self._start(nodes)
 
     def _start(self, nodes) -> None:
         for i in nodes:

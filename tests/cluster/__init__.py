@@ -1,0 +1,1 @@
+"""Tests on real node processes, and the harness that the chaos and soak runs share."""
