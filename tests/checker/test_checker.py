@@ -128,6 +128,12 @@ def test_replay_order(attempts, culprit):
     assert verdicts(EVERY_100, *in_turn(*attempts)) == ([("replayed_out_of_order", culprit)] if culprit else [])
 
 
+def test_the_current_slice_follows_a_replay_that_used_its_last_attempt():
+    *events, last_attempt = in_turn(-100, -100, -200, -100)
+    final = Committed("t", 100, "failed", last_attempt.token, final=True)
+    assert verdicts(EVERY_100, *events, final, *run(300, 5, 5000, 5001)) == []
+
+
 def test_an_ordered_task_waits_for_its_failed_slice():
     ordered = Scheduled("t", 100, step=100, ordered=True)
     assert verdicts(ordered, *in_turn(-100, -100, 100, 200)) == []

@@ -133,7 +133,7 @@ def _replayed_out_of_order(story):
         return
     ordered = all(schedule.ordered for schedule in story.schedules)
     owed = {}  # for each failed slice, when it was last tried
-    newest, newest_tried = -1, -1
+    newest, replay_failed = -1, False
     lines = (line for line in story.ledger if not story.is_excused("replayed_out_of_order", line.slice))
     for tried, line in enumerate(_without_restarts(lines)):
         slice = line.slice
@@ -148,10 +148,12 @@ def _replayed_out_of_order(story):
                 yield slice, f"it was replayed before the older slice {passed[0]}"
         elif slice < newest:
             yield slice, f"its first attempt came after that of slice {newest}"
-        elif older and owed[older[0]] <= newest_tried:
+        elif older and not replay_failed:
             yield slice, f"it ran before the replay of slice {older[0]}"
         if slice > newest:
-            newest, newest_tried = slice, tried
+            newest, replay_failed = slice, False
+        elif not older:
+            replay_failed = line.outcome != "succeeded"
         owed[slice] = tried
         if _settles(line):
             del owed[slice]
