@@ -13,6 +13,8 @@ from .roster import Roster
 from .setup import POLL, Every, Setup
 
 _TIDY_EVERY = 0.5
+# While due work waits, upkeep rests this many times as long as it worked.
+_UPKEEP_REST = 9
 _COMMIT_EVERY = 0.025
 _RETRY_AFTER = 0.2
 _REPEAT_WARNING = 30.0
@@ -26,6 +28,7 @@ class Node:
         self._pool = pool
         self._tidying = Every(setup.clock, _TIDY_EVERY)
         self._janitor = Janitor(setup)
+        self._rest_until = 0.0
         self._warned_at = 0.0
         self.roster = Roster(setup, takes_share)
         self.leases = Leases(setup, pool)
@@ -77,14 +80,17 @@ class Node:
 
     def upkeep(self, force: bool = False) -> bool:
         """Close slices and drop what has expired, a little at a time. Says whether more is waiting."""
-        if not (force or self._tidying.is_due()):
-            return False
         setup = self._setup
+        began = setup.clock.monotonic()
+        if not force and (not self._tidying.is_due() or (began < self._rest_until and self.claimer.has_backlog)):
+            return False
         more = False
         for queue in setup.served():
             more |= setup.store.tidy(queue.name, setup.handlers, self.roster.handlers_serving(queue.name))
         if self.roster.is_first():
             more |= self._janitor.work()
+        ended = setup.clock.monotonic()
+        self._rest_until = ended + min((ended - began) * _UPKEEP_REST, 1.0)
         self._tidying.hurry() if more else self._tidying.done()
         return more
 

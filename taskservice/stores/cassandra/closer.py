@@ -83,17 +83,15 @@ class Closer:
     def _to_examine(self, state: OpenPart) -> list[Pointer]:
         scanner = self._scanner
         state.pointers = [pointer for pointer in state.pointers if not scanner.is_settled(pointer)]
-        if not state.examined:
-            return state.pointers
-        # What still waits in this node's own backlog will be read when its turn comes.
-        return [pointer for pointer in state.pointers if scanner.hints.get(pointer.id) is not pointer]
+        now = self._clock.micros()
+        # What waits in this node's own backlog will be read when its turn comes.
+        return [pointer for pointer in state.pointers if not scanner.awaits_claim(pointer, now)]
 
     def _shrink(self, state: OpenPart, examined: list[Pointer], waiting: set[int]) -> bool:
         """Keep only the pointers that still wait for a worker, and say whether none is left."""
         done = {id(pointer): pointer for pointer in examined if id(pointer) not in waiting}
         self._scanner.retire(done.values())
         state.pointers = [pointer for pointer in state.pointers if id(pointer) not in done]
-        state.examined = True
         state.revisit_at = self._clock.monotonic() + state.patience
         state.patience = min(state.patience * 2, _LONGEST_PATIENCE)
         return not state.pointers

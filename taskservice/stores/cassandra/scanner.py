@@ -32,7 +32,6 @@ class OpenPart:
     loaded_at_page: int | None = None
     pages: set[int] = field(default_factory=set)
     pointers: list[Pointer] = field(default_factory=list)
-    examined: bool = False
     revisit_at: float = 0.0
     patience: float = 1.0
 
@@ -125,6 +124,9 @@ class Scanner:
         """Whether this process has itself placed a later revision, so that nothing needs repair."""
         # A new schedule's shelf row is written once, by its creator, who may have died first.
         return self._settled_rev(pointer.id) > pointer.rev and pointer.origin != NEW_SCHEDULE
+
+    def awaits_claim(self, pointer: Pointer, now: int) -> bool:
+        return self.hints.get(pointer.id) is pointer and pointer.wake <= now and pointer.id not in self._pauses
 
     def catch_up(self) -> None:
         """Take in the records that this process has read or written since."""
