@@ -261,8 +261,13 @@ class TaskService(Control, Registry, ForkAware):
         with self._lifecycle:
             self._setup.declared |= {task.id}
             self._undeclared.append(replace(request, rules=replace(request.rules, declared=True)))
-            if self._background is not None:
-                self._store_declarations(self._background.node.roster)
+            try:
+                if self._background is not None:
+                    self._store_declarations(self._background.node.roster)
+            except BaseException:
+                self._setup.declared -= {task.id}
+                self._undeclared = []
+                raise
 
     def _after(self, delay: Duration) -> int:
         return self._setup.clock.micros() + (0 if delay == 0 else duration_micros(delay, "delay", allow_zero=True))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from . import catalog
 from .clock import Clock
 from .errors import ServiceClosed, StoreError
+from .logs import about, log
 from .model.edits import Request
 from .stores.base import Store
 from .task import Task
@@ -115,5 +116,7 @@ class Writer:
             result = refused.get(request.queue) or next(results)
             if isinstance(result, ValueError):
                 settle(None, result)
-            else:
-                settle(stored_task(result) if result else None, None)
+                continue
+            if result and result.status == "completed" and not result.is_job and result.first is None:
+                log.warning("task %r has no slice left, so it will never run", result.id, extra=about(task=result.id))
+            settle(stored_task(result) if result else None, None)
