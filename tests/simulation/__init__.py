@@ -1,0 +1,1 @@
+"""Deterministic simulation of the real engine and Cassandra store. Run `python -m tests.simulation --help`."""

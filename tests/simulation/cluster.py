@@ -1,0 +1,186 @@
+"""One seed: a troubled time, then a quiet one in which all work must finish, then the verdicts."""
+
+import logging
+import traceback
+from itertools import count
+from random import Random
+from typing import NamedTuple
+
+from taskservice.paging import walk_ledger
+from taskservice.queues import Queue
+from taskservice.times import HOUR, SECOND
+from tests.checker import Violation, check
+
+from .faults import Faults
+from .hosts import Client, Host
+from .network import Server
+from .themes import theme_of
+from .users import Users
+from .witness import Witness
+from .world import World
+
+_AN_HOUR = 537_594 * HOUR  # in May 2031
+_TROUBLED_FOR = 10 * SECOND
+_GLANCE = SECOND // 4
+# Overdue work is stuck once nothing has changed for this long. The slowest repair waits 30 s.
+_PATIENCE = 45 * SECOND
+_MOST_GLANCES = 1200
+# An idle node polls each queue 50 times a second at most.
+_MOST_IDLE_REQUESTS = 100
+_MOST_STEPS = 400
+
+
+class Result(NamedTuple):
+    violations: list[Violation]
+    runs: int
+    faults: int
+    requests: int
+
+
+def simulate(seed, trace=None):
+    """`trace` is called with a line for each thing that happens."""
+    cluster = Cluster(seed, trace)
+    was_disabled = logging.root.manager.disable
+    logging.disable()
+    try:
+        return cluster.run()
+    finally:
+        cluster.world.close()
+        logging.disable(was_disabled)
+
+
+class Cluster:
+    def __init__(self, seed, trace):
+        self.theme = theme = theme_of(seed)
+        random = Random(seed)
+        # Agendas and shelves are kept by the hour, so many seeds cross into a new one.
+        self.world = world = World(random, _AN_HOUR - random.choice([2, 6, 13, 1000]) * SECOND, trace)
+        self.lease = random.choice([1, 1, 2, 3]) * SECOND
+        self.retention = random.randint(1, 4) * SECOND if theme.short_retention else 1000 * HOUR
+        self.queues = {"default": Queue("default")}
+        if theme.limited:
+            self.queues["limited"] = Queue("limited", max_concurrency=random.randint(1, 2))
+        if theme.batched:
+            self.queues["batched"] = Queue("batched", batch_size=3, batch_wait=world.between(0.1, 1))
+        self.witness = Witness(world)
+        self.server = Server(world, random.choice([1, 2, 4]), self.witness.on_change)
+        self.faults = Faults(world, theme, self.lease, self.witness)
+        self.witness.trusts_clocks = not self.faults.has_wrong_clocks
+        self._size = random.choice([1, 2] if theme.clients_only else [2, 2, 3])
+        self._numbers = count(1)
+        self._hosts = []
+        self._down_until = 0
+        world.say("seed", f"{seed}: {theme.name}; lease {self.lease / SECOND} s, starting at {world.start}")
+        self._users = Users(self, _TROUBLED_FOR)
+
+    def run(self):
+        world, witness = self.world, self.witness
+        for _ in range(world.random.randint(2, 6) if self.theme.events else 0):
+            world.after(int(_TROUBLED_FOR * world.random.random()), self._cause_trouble)
+        while world.now < world.start + _TROUBLED_FOR:
+            self._glance()
+        world.say("seed", "the faults stop")
+        self.faults.stop()
+        if self._finish_work():
+            self._check_idle()
+            self._check_reads()
+        # A seed that was cut short has work left, which is not lost.
+        through = -1 if witness.violations else world.start + 100 * HOUR
+        violations = witness.violations + check(witness.history(), through=through, grace=self.lease)
+        requests = sum(process.session.requests for process in world.processes)
+        return Result(violations, witness.runs, self.faults.count, requests)
+
+    def caller(self):
+        """A process that makes a user's call: a node, whose threads share one store, or a new client."""
+        hosts = self._serving()
+        if hosts and not self.theme.clients_only and self.world.chance(0.4):
+            return self.world.random.choice(hosts)
+        client = Client(self, f"client{next(self._numbers)}")
+        if self.faults.active and self.faults.has_wrong_clocks and self.world.chance(0.15):
+            self.faults.hit(client, "jump")
+        return client
+
+    def crashed(self, name, error):
+        self.witness.report("exception", name, "".join(traceback.format_exception(error)))
+
+    def _serving(self):
+        self._hosts = [host for host in self._hosts if host.alive]
+        return [host for host in self._hosts if not host.node.draining]
+
+    def _glance(self):
+        """Replace a missing node, sooner or later, and let a little time pass."""
+        world, hosts = self.world, self._serving()
+        troubled = self.faults.active
+        needs_rare = self.theme.rare_handler and not troubled and not any("rare" in host.handlers for host in hosts)
+        if world.now >= self._down_until and (needs_rare or len(hosts) < self._size) and world.chance(0.7):
+            rare = needs_rare or (self.theme.rare_handler and world.chance(0.2))
+            name, workers = f"node{next(self._numbers)}", world.random.choice([1, 2, 4])
+            self._hosts.append(Host(self, name, ["common", "rare"][: 1 + rare], workers))
+        before = [(host, host.steps) for host in self._hosts]
+        world.run_for(_GLANCE)
+        for host, steps in before:
+            if host.steps - steps > _MOST_STEPS:
+                self.witness.report("spinning", host.name, f"{host.steps - steps} steps in a quarter of a second")
+
+    def _cause_trouble(self):
+        world, hosts = self.world, self._serving()
+        kind = world.random.choice(self.theme.events)
+        if kind == "blackout":
+            self._down_until = world.now + world.between(2, 7)
+            for host in hosts:
+                self.faults.hit(host, "crash")
+        elif hosts and kind == "restart":
+            world.random.choice(hosts).stop()
+        elif hosts:
+            self.faults.hit(world.random.choice(hosts), kind)
+
+    def _finish_work(self):
+        world, witness = self.world, self.witness
+        for _ in range(_MOST_GLANCES):
+            if witness.violations:
+                return False
+            waking = {id: record.wake for id, record in witness.records.items() if record.wake is not None}
+            owed = {id: wake for id, wake in waking.items() if id in witness.acknowledged}
+            callers = [process for process in self._users.calls.values() if process.alive]
+            if not (owed or callers or self.server.delayed):
+                return True
+            # With nothing to do for minutes, the whole cluster sleeps through most of them.
+            ahead = min([*owed.values(), *(caller.frozen_until for caller in callers), *self.server.delayed.values()])
+            if ahead > world.now + 60 * SECOND and world.now > witness.changed_at + 6 * SECOND:
+                self._skip(ahead - world.now - world.random.choice([1, 8]) * SECOND)
+            overdue = [id for id, wake in owed.items() if wake < world.now - _PATIENCE]
+            if overdue and world.now > witness.changed_at + _PATIENCE:
+                for id in overdue:
+                    witness.report("stuck", id, f"due for {(world.now - owed[id]) / SECOND} s, and no node takes it")
+            self._glance()
+        witness.report("stuck", ", ".join(owed), "the work goes on and never ends")
+        return False
+
+    def _skip(self, duration):
+        for host in self._hosts:
+            self.faults.hit(host, "freeze", duration)
+        self.world.run_for(duration)
+        self.witness.changed_at = self.world.now
+
+    def _check_idle(self):
+        before = [(host, host.session.requests) for host in self._serving()]
+        self.world.run_for(SECOND)
+        for host, requests in before:
+            if (sent := host.session.requests - requests) > _MOST_IDLE_REQUESTS * (len(self.queues) + 1):
+                self.witness.report("spinning", host.name, f"{sent} requests in an idle second")
+
+    def _check_reads(self):
+        """What a new client reads must be what the witness saw."""
+        witness, client = self.witness, Client(self, "reader")
+        for host in self._hosts:
+            host.alive = False
+        self.faults.latency = 0
+
+        def read():
+            for id, record in witness.records.items():
+                lines = [line for line, _ in walk_ledger(client.store, record, client.micros())][::-1]
+                if lines != witness.ledgers[id] and not self.theme.short_retention:
+                    witness.report("ledger_gap", id, f"{len(lines)} lines, not the {len(witness.ledgers[id])} written")
+
+        client.spawn(read)
+        self.world.run_for(60 * SECOND)

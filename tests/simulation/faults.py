@@ -1,0 +1,106 @@
+"""What goes wrong, and when."""
+
+from taskservice.stores.cassandra.cql import Query
+from taskservice.times import HOUR, SECOND
+from tests.checker import Fault
+
+from .tables import plan_of
+from .themes import PROCESS
+
+_OFTEN_RUN = [query for query in Query if query.name.endswith(("TASK", "TASKS", "SLICE", "AGENDA", "SEAL", "SHELVE"))]
+_POLLS = (Query.READ_AGENDA,)
+
+
+class Faults:
+    def __init__(self, world, theme, lease, witness):
+        self._world = world
+        self._theme = theme
+        self._lease = lease
+        self._witness = witness
+        self._wrong_since = {}  # processes whose clocks are beyond the skew bound
+        random = world.random
+        aim = [Query[name] for name in theme.aim] or _OFTEN_RUN
+        self._rates = dict.fromkeys(Query, 0.002)
+        for query in random.sample(aim, min(len(aim), 3)):
+            self._rates[query] = 0.01 if query in _POLLS else 0.3 if theme.clients_only else random.uniform(0.03, 0.2)
+        self._fates = random.sample(theme.fates, random.randint(1, len(theme.fates))) if theme.fates else []
+        self.latency = random.choice([1000, 4000, 20_000])
+        self.active = True
+        self.count = 0
+
+    def before(self, process, query):
+        """The fate of a request, after whatever befalls its sender first."""
+        world = self._world
+        if not (self.active and self._fates and world.random.random() < self._rates[query]):
+            return None
+        if self._theme.clients_only and not process.name.startswith("client"):
+            return None
+        fate = world.random.choice(self._fates)
+        if fate in PROCESS:
+            if world.chance(0.5):
+                return fate
+            self.strike(process, fate)
+            return None
+        self._record(process, fate, SECOND)
+        return "refused" if plan_of(query).verb == "SELECT" else fate
+
+    def strike(self, process, kind):
+        """Hit the calling thread's process, here and now."""
+        self.hit(process, kind)
+        process.sleep(0)
+
+    def around_handler(self, process):
+        if self.active and self._theme.events and self._world.chance(0.06):
+            kind = self._world.random.choice(self._theme.events)
+            if kind in ("crash", "freeze", "step", "jump"):
+                self.strike(process, kind)
+
+    def hit(self, process, kind, duration=None):
+        world = self._world
+        if kind == "crash":
+            process.alive = False
+            self._record(process, kind, 1000 * HOUR)
+        elif kind == "freeze":
+            duration, suspend = duration or self.stall(), duration is None and world.chance(0.3)
+            process.freeze(duration, suspend)
+            self._record(process, "suspend" if suspend else kind, duration)
+        elif kind == "cut off":
+            duration = self.stall()
+            process.cut_off_until = world.now + duration
+            self._record(process, kind, duration + SECOND)
+        elif kind == "step":
+            self.set_clock(process)
+        else:
+            size = world.random.choice([world.between(0.3, 2), world.between(2, 8), world.between(60, 8000)])
+            process.skew = world.random.choice([size, -size])
+            self._wrong_since.setdefault(process, world.now)
+            self.count += 1
+            world.say(process.name, f"FAULT clock jumps to {process.skew / SECOND:+} s")
+
+    def set_clock(self, process):
+        """Any two such clocks are within the skew bound of each other. That is no fault, and excuses nothing."""
+        process.skew = self._world.random.choice([-1, 0, 1]) * self._lease // 10
+        self._world.say(process.name, f"clock is at {process.skew / SECOND:+} s")
+        if (since := self._wrong_since.pop(process, None)) is not None:
+            self._witness.add(Fault("clock", since, self._world.now, process.name, skew=True))
+
+    @property
+    def has_wrong_clocks(self):
+        return "jump" in self._theme.events
+
+    def stall(self):
+        return self._world.between(*self._theme.stall)
+
+    def timeout(self):
+        return self._world.random.choice([1000, 20_000, self._world.between(0.1, 1)])
+
+    def stop(self):
+        self.active = False
+        for process in list(self._wrong_since):
+            self.set_clock(process)
+
+    def _record(self, process, what, duration):
+        world = self._world
+        self.count += 1
+        world.say(process.name, f"FAULT {what}" + (f" for {duration / SECOND} s" if duration < 100 * HOUR else ""))
+        self._witness.add(Fault(what, world.now, world.now + duration, process.name))

@@ -1,0 +1,172 @@
+"""Processes that run the product: a client has the real store, and a node the real engine too."""
+
+from collections import deque
+from random import Random
+
+from greenlet import getcurrent
+
+from taskservice.engine.node import Node
+from taskservice.engine.pool import Pool
+from taskservice.engine.setup import POLL, Setup
+from taskservice.errors import StoreError
+from taskservice.events import Listener
+from taskservice.run import Fail, Snooze
+from taskservice.stores.cassandra.store import CassandraStore
+from taskservice.times import SECOND
+
+from .network import SimulatedSession
+from .world import Process
+
+_STEP_TAKES = 200
+
+
+class Client(Process):
+    def __init__(self, cluster, name):
+        super().__init__(cluster.world, name)
+        self.cluster = cluster
+        self.session = SimulatedSession(cluster.server, self, cluster.faults)
+        self.store = CassandraStore(self.session, self, cluster.retention, Random(self.world.random.getrandbits(64)))
+        if "step" in cluster.theme.events:
+            cluster.faults.set_clock(self)
+
+    def poke(self):
+        pass
+
+
+class Host(Client):
+    """Drives a node as `Background` does, with simulated threads."""
+
+    def __init__(self, cluster, name, handlers, workers):
+        super().__init__(cluster, name)
+        self.handlers = handlers
+        setup = Setup(self.store, self, name, workers, cluster.lease, cluster.retention, _Watchdog(cluster, name))
+        setup.handlers, setup.queues = dict.fromkeys(handlers, self._handle), cluster.queues
+        self.node = Node(setup, _Pool(setup, self))
+        self.steps = 0
+        self._nudged = False
+        self._waiting = False
+        self._thread = self.spawn(self._serve)
+        self.world.say(name, f"boots with {workers} workers and the handlers {handlers}")
+
+    def poke(self):
+        self.node.claimer.hurry()
+        self.nudge()
+
+    def nudge(self):
+        self._nudged = True
+        if self._waiting:
+            self.wake(self._thread)
+
+    def stop(self):
+        self.world.say(self.name, "is asked to stop")
+        self.spawn(lambda: (self.node.drain(), self.nudge()))
+
+    def _serve(self):
+        node = self.node
+        while True:
+            self._nudged = False
+            was_draining = node.draining
+            pause = node.step()
+            self.steps += 1
+            if was_draining and node.is_idle:
+                break
+            self._waiting = not self._nudged
+            self.sleep(_STEP_TAKES + int(pause * SECOND * self._waiting))
+            self._waiting = False
+        node.leave()
+        self.world.say(self.name, "has stopped")
+        self.alive = False
+
+    def _handle(self, given):
+        cluster, world, witness = self.cluster, self.world, self.cluster.witness
+        runs, clock = given if isinstance(given, list) else [given], self.micros()
+        if any(run._lease.passed(self) for run in runs):
+            witness.report("unleased", runs[0]._record.id, f"{self.name} started it after its lease's deadline")
+        cluster.faults.around_handler(self)
+        for run in runs:
+            witness.started(self, run, clock, cluster.queues[run._record.queue].max_concurrency)
+        troubled, gave_way = cluster.faults.active, False
+        if troubled and world.chance(cluster.theme.long_runs):
+            polite = world.chance(0.5)
+            for _ in range(world.random.randint(2, 8)):
+                self.sleep(cluster.lease // 4)
+                if gave_way := polite and runs[0].cancelled:
+                    break
+        else:
+            self.sleep(world.between(0, world.random.choice([0.005, 0.3 if troubled else 0.02])))
+        error = None
+        if troubled and world.chance(cluster.theme.failures):
+            error = world.random.choices([_Broken(), Fail(), Snooze(world.random.random())], [10, 1, 1])[0]
+        for run in runs:
+            witness.ended(run, error is None and not gave_way)
+        cluster.faults.around_handler(self)
+        if error:
+            raise error
+
+
+class _Broken(Exception):
+    pass
+
+
+class _Pool(Pool):
+    """`ThreadPool`, with simulated threads."""
+
+    def __init__(self, setup, host):
+        super().__init__(setup)
+        self._host = host
+        self._ready = deque()
+        self._early = []
+        self._idle = []
+        self._timer = host.spawn(self._time)
+        for _ in range(setup.workers):
+            host.spawn(self._work)
+
+    def submit(self, works):
+        super().submit(works)
+        self._early += works
+        self._release()
+        if self._early:
+            self._host.wake(self._timer)
+
+    def _release(self):
+        now = self._host.micros()
+        for work in [work for work in self._early if work.due <= now]:
+            self._early.remove(work)
+            self._ready.append(work)
+            if self._idle:
+                self._host.wake(self._idle.pop())
+
+    def _time(self):
+        host = self._host
+        while True:
+            self._release()
+            waits = [work.due - host.micros() for work in self._early]
+            host.sleep(min(*waits, int(POLL * SECOND)) if waits else None)
+
+    def _work(self):
+        host = self._host
+        while True:
+            while not self._ready:
+                self._idle.append(getcurrent())
+                host.sleep(None)
+            work = self._ready.popleft()
+            host.cluster.faults.around_handler(host)
+            self.execute(work)
+            if not self._ready:
+                host.nudge()
+
+
+class _Watchdog(Listener):
+    """A node survives any exception and logs it. Only those of the store are expected."""
+
+    wants_events = True
+
+    def __init__(self, cluster, name):
+        self._cluster = cluster
+        self._name = name
+
+    def emit(self, event):
+        if event.kind == "store_error":
+            self._cluster.world.say(self._name, f"error: {event.error!r}")
+            if not isinstance(event.error, StoreError):
+                self._cluster.crashed(self._name, event.error)

@@ -1,0 +1,185 @@
+"""Sees each write to a task the moment Cassandra applies it, and each run. From those it keeps the history."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from taskservice.model.edits import Request
+from taskservice.model.record import decode
+from taskservice.times import SECOND
+from tests.checker import Committed, Ended, Excused, Leased, Owed, Scheduled, Started, Violation
+
+_AGAIN = ("committed_twice", "repeated", "replayed_out_of_order")
+
+
+@dataclass(eq=False)
+class Call:
+    """One call by a user. Its writes carry it, however late they arrive."""
+
+    kind: str
+    now: int
+    requests: dict[str, Request] = field(default_factory=dict)
+    applied: list[str] = field(default_factory=list)
+
+
+class Witness:
+    def __init__(self, world):
+        self._world = world
+        self._events = []
+        self._schedules = defaultdict(list)
+        self._highest = defaultdict(int)  # the last slice of each task that was in hand or in its ledger
+        self._running = {}
+        self._ever_leased = set()
+        self._purged = {}
+        self.records = {}
+        self.ledgers = defaultdict(list)
+        self.acknowledged = set()
+        self.violations = []
+        self.changed_at = world.now
+        self.runs = 0
+        self.trusts_clocks = True
+
+    def add(self, event):
+        self._events.append(event)
+
+    def report(self, verdict, task, detail):
+        self._world.say("witness", f"VIOLATION {verdict}: {task}: {detail}")
+        self.violations.append(Violation(verdict, task, 0, detail))
+
+    def history(self):
+        owed = []
+        for id, record in self.records.items():
+            if record.paused:
+                owed += [Owed(id, span.first, span.last) for span in record.spans]
+                owed += [Owed(id, record.current.slice, record.current.slice)] if record.current else []
+                owed += [Owed(id, record.next, record.rules.until)] if record.next else []
+        promised = [schedule for id in sorted(self.acknowledged) for schedule in self._schedules[id]]
+        return [*promised, *self._events, *owed]
+
+    def acknowledge(self, id):
+        self.acknowledged.add(id)
+        if not self._schedules[id]:
+            self.report("lost", id, "it was acknowledged and never stored")
+
+    def started(self, process, run, clock, limit):
+        """`limit` is the queue's max_concurrency."""
+        now, record = self._world.now, run._record
+        self.runs += 1
+        self._running[run] = process
+        self.add(Started(record.id, run._attempt.slice, run.token, process.name, now, clock))
+        self._world.say(process.name, f"starts {record.id} {self._shown(run._attempt.slice)} token {run.token}")
+        self._note_leases(record.id)
+        at_once = sum(other._record.queue == record.queue for other in self._leased())
+        if limit and at_once > limit and self.trusts_clocks:
+            self.report("over_limit", record.id, f"{at_once} runs hold valid leases, and max_concurrency is {limit}")
+
+    def ended(self, run, ok):
+        self._note_leases(run._record.id)
+        process = self._running.pop(run)
+        self.add(Ended(run._record.id, run.token, self._world.now, ok))
+        self._world.say(process.name, f"ends {run._record.id} token {run.token}{'' if ok else ', not ok'}")
+
+    def on_change(self, table, old_row, row, call):
+        if table != "tasks" or not (row or old_row):
+            return
+        self.changed_at = self._world.now
+        id = (row or old_row)["id"].decode()
+        old = self.records.get(id)
+        if row is None:
+            self._on_purge(self.records.pop(id))
+            return
+        new = self.records[id] = decode(id, row["rev"], row["record"])
+        if self._world.trace:
+            self._world.say("cassandra", self._summary(new, old))
+        if new.status == "corrupt":
+            self.report("corrupt", id, str(new.log[-1].error))
+        if call and call.kind != "schedule" and id in call.applied:
+            self.report("applied_twice", id, f"one call of {call.kind} changed it twice")
+        if call:
+            call.applied.append(id)
+            self._on_call(old, new, call)
+        if new.lease and not (old and old.lease and old.lease.token == new.lease.token):
+            self._on_lease(old, new)
+        for line in new.logged_since(old):
+            self.ledgers[id].append(line)
+            final = line.reason == "moved to the failed list"
+            self.add(Committed(id, line.slice, line.outcome, line.token, line.last, final))
+            self._highest[id] = max(self._highest[id], line.last or line.slice)
+
+    def _leased(self):
+        return [run for run, host in self._running.items() if host.alive and not run._should_stop()]
+
+    def _note_leases(self, id):
+        self._events += [Leased(id, run.token, self._world.now) for run in self._leased() if run._record.id == id]
+
+    def _on_purge(self, record):
+        self._world.say("cassandra", f"{record.id} is purged")
+        self._purged[record.id] = record
+        self._ever_leased.discard(record.id)
+        del self.ledgers[record.id][:]
+        if record.status == "live":
+            self.report("lost", record.id, "it was purged while it was live")
+
+    def _on_lease(self, old, new):
+        self._ever_leased.add(new.id)
+        self._highest[new.id] = max(self._highest[new.id], new.current.slice)
+        is_trigger = new.current.slice % SECOND and not new.is_job
+        if old.status != "live" or (old.paused and not is_trigger):
+            self.report("ran_while_stopped", new.id, "it was leased while paused or ended")
+
+    def _on_call(self, old, new, call):
+        id, schedules = new.id, self._schedules[new.id]
+        request = call.requests.get(id)
+        if old is None:
+            self._on_creation(new)
+        if new.is_job:
+            if old is None or old.current.slice != new.current.slice:
+                if old:
+                    schedules.pop()
+                schedules.append(Scheduled(id, request.time if request else new.current.slice))
+        elif old is None or (old.status == "cancelled" and new.status != "cancelled"):
+            self._begin(new, max(call.now, request.time) if old and old.latest else request.time, old)
+            self.add(Excused(id, _AGAIN, last=self._highest[id]))
+        elif new.status == "cancelled":
+            self._end(id, call.now)
+        elif new.rules.grid != old.rules.grid:
+            self._end(id, call.now)
+            self._begin(new, max(call.now, request.time), old)
+        if call.kind in ("trigger", "backfill", "retry"):
+            self.add(Excused(id, ("replayed_out_of_order",)))
+        for span in new.spans:
+            if call.kind == "backfill" and span.kind == "backfill":
+                self.add(Excused(id, _AGAIN, span.first, span.last))
+
+    def _on_creation(self, new):
+        if purged := self._purged.get(new.id):
+            # The id is free again, so this is a new task, even if it comes from a call that stalled for that long.
+            stale = ("token_out_of_order", "overlapped") if new.rev <= purged.rev or not self.trusts_clocks else ()
+            self.add(Excused(new.id, _AGAIN + stale))
+        elif key := new.rules.unique_key:
+            for other in self.records.values():
+                untouched = other.status == "live" and other.id not in self._ever_leased
+                if other is not new and untouched and (other.queue, other.rules.unique_key) == (new.queue, key):
+                    self.report("key_taken", new.id, f"{other.id} has the same unique key and has never started")
+
+    def _begin(self, record, after, old):
+        step, rules = record.rules.grid.step, record.rules
+        first = (max(after, (old and old.latest) or 0) // step + 1) * step
+        self._schedules[record.id].append(Scheduled(record.id, first, step, rules.until, rules.ordered))
+
+    def _end(self, id, time):
+        schedules = self._schedules[id]
+        schedules[-1] = replace(schedules[-1], last=min(schedules[-1].last, time))
+
+    def _shown(self, time):
+        return time and f"@{(time - self._world.start) / SECOND:g}"
+
+    def _summary(self, record, old):
+        shown = self._shown
+        parts = [f"{record.id} is {record.state}{' and paused' * record.paused}, rev {record.rev}"]
+        parts += [f"{record.queue}/{record.handler}, wakes {shown(record.wake)}"]
+        parts += [f"{record.lease.node} holds {shown(record.current.slice)}"] if record.lease else []
+        parts += [f"{span.kind} {shown(span.first)} to {shown(span.last)}" for span in record.spans]
+        parts += [f"ledger: {shown(line.slice)} {line.outcome}" for line in record.logged_since(old)]
+        return "; ".join(parts)
