@@ -185,8 +185,7 @@ class DriverSession(ForkAware):
 
     def _settings(self, session: Any) -> Rows:
         with suppress(InvalidRequest):  # no such keyspace or table
-            if self._config.keyspace in session.cluster.metadata.keyspaces or self._config.session:
-                return self._execute(session, schema.version_query(self._config.keyspace), self._config.timeout)
+            return self._execute(session, schema.version_query(self._config.keyspace), self._config.timeout)
         return []
 
     def _create_schema(self, session: Any) -> None:
