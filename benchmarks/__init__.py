@@ -1,0 +1,1 @@
+"""taskservice beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,112 @@
+"""What the product must reach, and what it aims for."""
+
+import math
+import operator
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+_TESTS = {">=": operator.ge, ">": operator.gt, "<": operator.lt, "<=": operator.le}
+
+
+class Goal(NamedTuple):
+    store: str
+    what: str
+    value: float
+    must: str = ""  # such as ">= 20"
+    aim: str = ""
+
+    def verdict(self, bound):
+        if not bound:
+            return ""
+        test, limit = bound.split()
+        outcome = (
+            "not measured" if math.isnan(self.value) else "met" if _TESTS[test](self.value, float(limit)) else "MISSED"
+        )
+        return f"{bound}: {outcome}"
+
+
+def goals(results):
+    measured = {system for cells in results.workloads.values() for system in cells}
+    for store in ("sqlite", "cassandra", "cassandra-periodic"):
+        if store in measured:
+            for row in (
+                *_bursts(results, store),
+                *_latency(results, store),
+                *_writes(results, store),
+                *_size(results, store),
+            ):
+                yield Goal(store, *row)
+
+
+def _bursts(results, store):
+    burst, sqlite = partial(results.median, "burst"), store == "sqlite"
+    for round in ("first", "later"):
+        for end in ("commit", "start"):
+            rate = burst(store, f"{round}.{end}s_per_s")
+            rates = [burst(peer, f"{round}.{end}s_per_s") for peer in ("pgqueuer", "pgqueuer-pool")]
+            pgqueuer = max((rate for rate in rates if not math.isnan(rate)), default=math.nan)
+            what = f"{round} burst to the last {end}, times"
+            yield (
+                f"{what} APScheduler",
+                rate / burst("apscheduler", f"first.{end}s_per_s"),
+                ">= 20" if sqlite else ">= 10",
+            )
+            if end == "commit":
+                yield f"{what} APScheduler (WAL)", rate / burst("apscheduler-wal", "first.commits_per_s")
+            yield f"{what} the faster PGQueuer", rate / pgqueuer, *((">= 1", ">= 2") if sqlite else ("", ">= 1"))
+        if not sqlite:
+            yield f"{round} burst, requests a run", burst(store, f"{round}.requests_a_run"), "< 0.1"
+
+
+def _latency(results, store):
+    yield "lateness of known work, p99 ms", results.median("lateness", store, "p99_ms"), "< 50", "< 5"
+    yield "enqueue to start, p99 ms", results.median("enqueue", store, "p99_ms"), "< 300", "< 50"
+    if store != "sqlite":
+        yield "spread, p99 ms", results.median("spread", store, "p99_ms"), "< 250", "< 50"
+        yield (
+            "spread keeps up: last commit after last due, ms",
+            results.median("spread", store, "last_commit_ms"),
+            "< 1000",
+        )
+
+
+def _writes(results, store):
+    if store == "sqlite":
+        rate = partial(results.median, "scheduling")
+        single, pipelined = rate(store, "single_per_s"), rate(store, "pipelined_per_s")
+        apscheduler = rate("apscheduler-wal", "single_per_s")
+        yield "scheduling singly, times APScheduler (WAL)", single / apscheduler, ">= 1"
+        yield "scheduling pipelined, times APScheduler (WAL)", pipelined / apscheduler, ">= 10"
+        yield "scheduling singly, times PGQueuer", single / rate("pgqueuer", "single_per_s"), "", ">= 1"
+        yield "scheduling pipelined, times PGQueuer's bulk", pipelined / rate("pgqueuer", "bulk_per_s"), "", ">= 1"
+    else:
+        rates = [results.median("producers", store, f"{count}_per_s") for count in (1, 2, 4, 8)]
+        yield "producers, errors", max(results.samples("producers", store, "errors"), default=math.nan), "<= 0"
+        yield "eight producers, times one", rates[-1] / rates[0], ">= 1"
+        yield "producers, least gain from doubling them", min(b / a for a, b in pairwise(rates)), "", "> 1"
+
+
+def _size(results, store):
+    def figure(workload, name):
+        return results.median(workload, store, name)
+
+    for workload, bounds in (("large", ("<= 1.5", "")), ("huge", ("", "<= 1.1"))):
+        slowing = figure("burst", "first.commits_per_s") / figure(workload, "first.commits_per_s")
+        cpu = figure(workload, "first.node_cpu_us") / figure("burst", "first.node_cpu_us")
+        yield f"{workload} burst, time a run against the burst's", slowing, *bounds
+        yield f"{workload} burst, node CPU a run against the burst's", cpu, *bounds
+    yield "large burst, node MB", figure("large", "node_mb"), "< 300"
+
+    what = "many stored" if math.isnan(count := figure("stored", "tasks")) else f"{count:,.0f} stored"
+    # "As with none" is taken as within one slow poll, and within half a percent of a core.
+    for name, label, bound in (("start_ms", "start-up ms", "< 100"), ("cpu_percent", "idle % of a core", "< 0.5")):
+        yield (
+            f"{what}, {label} more than with none",
+            figure("stored", f"full.{name}") - figure("stored", f"empty.{name}"),
+            bound,
+        )
+    yield f"{what}, idle % of a core", figure("stored", "full.cpu_percent"), "< 2"
+
+    yield "two nodes, times one", figure("nodes", "2_per_s") / figure("nodes", "1_per_s")
+    yield "four nodes, times one", figure("nodes", "4_per_s") / figure("nodes", "1_per_s"), ">= 3.4", ">= 3.9"

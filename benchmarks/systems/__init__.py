@@ -1,0 +1,1 @@
+"""The schedulers under test. Each is imported only in the process that runs it."""
