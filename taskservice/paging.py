@@ -31,6 +31,7 @@ class LedgerToken(Struct, array_like=True, tag="l", forbid_unknown_fields=True):
 
 
 Token = TypeVar("Token", ShelfToken, LedgerToken)
+_FIRST_PAGE, _LAST_PAGE = ShelfToken(0, "", False), ShelfToken(2**62, "", True)
 
 
 def write_token(token: Token) -> str:
@@ -56,6 +57,8 @@ def shelf_page(
     """A page of the shelves merged, and the tokens after and before it. `prefix` is for shelves ordered by id."""
     check_count(size, "page_size", 1, MAX_PAGE_SIZE)
     start = read_token(token, ShelfToken) if token else None
+    if start == _FIRST_PAGE:
+        start = None
     backwards = bool(start and start.backwards)
     after = (start.place, start.id) if start else (0, prefix) if prefix else None
     found = {record.id: record for shelf in shelves for record in store.page(shelf, after, size + 1, backwards)}
@@ -67,10 +70,13 @@ def shelf_page(
     records = sorted(found.values(), key=position, reverse=backwards)
     more, records = len(records) > size, sorted(records[:size], key=position)
     if not records:
-        back = write_token(ShelfToken(start.place, start.id, not backwards)) if start else None
-        return [], back if backwards else None, None if backwards else back
-    following = write_token(ShelfToken(*position(records[-1]), False)) if more or backwards else None
-    preceding = write_token(ShelfToken(*position(records[0]), True)) if (more if backwards else start) else None
+        # What the token led to has gone since, so the way back is to that end of the list.
+        if start is None or start == _LAST_PAGE:
+            return [], None, None
+        return ([], write_token(_FIRST_PAGE), None) if backwards else ([], None, write_token(_LAST_PAGE))
+    has_next, has_previous = (start != _LAST_PAGE, more) if backwards else (more, start is not None)
+    following = write_token(ShelfToken(*position(records[-1]), False)) if has_next else None
+    preceding = write_token(ShelfToken(*position(records[0]), True)) if has_previous else None
     return records, following, preceding
 
 

@@ -4,15 +4,15 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from .checks import check_count
 from .model.record import Backoff
-from .times import HOUR, SECOND, Duration, duration_micros, optional_micros
+from .times import HOUR, Duration, duration_micros, optional_micros, to_timedelta
 
 
 @dataclass(frozen=True)
 class Retry:
     """Try `times` more times, after `wait`, `wait * backoff`, and so on up to `max_wait`.
 
-    `max_wait` defaults to an hour, or `wait` if that is longer. `jitter` (0 to 1) lengthens each
-    wait by up to that share.
+    `jitter` (0 to 1) lengthens each wait by up to that share. `max_wait` defaults to an hour, or to
+    the first wait if that can be longer.
     """
 
     times: int = field(default=5, compare=False)
@@ -30,7 +30,7 @@ class Retry:
         if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
             raise ValueError(f"jitter must be a number from 0 to 1, not {self.jitter!r}")
         wait = duration_micros(self.wait, "wait", allow_zero=True)
-        cap = optional_micros(self.max_wait, "max_wait") or max(wait, HOUR)
+        cap = optional_micros(self.max_wait, "max_wait") or _default_cap(wait, self.jitter)
         if cap < wait:
             raise ValueError("max_wait must not be shorter than wait")
         backoff = Backoff(self.times, wait, float(self.backoff), cap, float(self.jitter))
@@ -38,5 +38,10 @@ class Retry:
 
     @classmethod
     def _stored(cls, stored: Backoff) -> "Retry":
-        wait, cap = stored.wait / SECOND, stored.cap / SECOND
+        wait = to_timedelta(stored.wait)
+        cap = None if stored.cap == _default_cap(stored.wait, stored.jitter) else to_timedelta(stored.cap)
         return cls(stored.times, wait=wait, backoff=stored.factor, max_wait=cap, jitter=stored.jitter)
+
+
+def _default_cap(wait: int, jitter: float) -> int:
+    return max(wait + int(wait * jitter), HOUR)

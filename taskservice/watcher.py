@@ -8,7 +8,7 @@ from reactivex import Observable, abc
 from reactivex.disposable import Disposable
 
 from .engine.setup import POLL
-from .errors import ServiceClosed, StoreError, UnknownTask
+from .errors import SchemaError, ServiceClosed, StoreError, UnknownTask
 from .model.record import Record
 from .observables import Awaitable, Notifier
 from .stores.base import Store
@@ -29,6 +29,9 @@ class Watcher:
 
     def outcome(self, id: str) -> Observable[TaskState]:
         def subscribe(observer: abc.ObserverBase[TaskState], _: object = None) -> abc.DisposableBase:
+            if self._closed.is_set():
+                observer.on_error(ServiceClosed("the service is shut down"))
+                return Disposable()
             with self._lock:
                 self._observers[observer] = id
                 if self._thread is None:
@@ -54,27 +57,32 @@ class Watcher:
                 if not watched:
                     self._thread = None
                     return
+            # A shutdown takes one last look, since the runs that it waited for may be these.
+            is_last_look = self._closed.is_set()
             try:
-                self._check(watched)
-            except StoreError:
-                self._closed.wait(1)  # the job goes on when the store is back
+                records = self._store.read(sorted(set(watched.values())))
             except Exception as error:
-                for observer in watched:
-                    self._finish(observer, error)
+                if is_last_look or not _may_pass(error):
+                    for observer in watched:
+                        self._finish(observer, error)
+                self._closed.wait(1)
+                continue
+            for observer, id in watched.items():
+                if result := self._result(id, records.get(id), is_last_look):
+                    self._finish(observer, result)
             self._closed.wait(max(POLL, len(watched) / 2000))
 
-    def _check(self, watched: dict[abc.ObserverBase[TaskState], str]) -> None:
-        if self._closed.is_set():
-            raise ServiceClosed("the service was shut down before the job finished")
-        records = self._store.read(sorted(set(watched.values())))
-        for observer, id in watched.items():
-            record = records.get(id)
-            if record is None:
-                self._finish(observer, UnknownTask(id))
-            elif not record.is_job:
-                self._finish(observer, ValueError(f"task {id!r} recurs, so it has no one outcome; see history()"))
-            elif record.status != "live":
-                self._finish(observer, self._state_of(record))
+    def _result(self, id: str, record: Record | None, is_last_look: bool) -> TaskState | Exception | None:
+        if record is None:
+            return UnknownTask(id)
+        if not record.is_job:
+            return ValueError(f"task {id!r} recurs, so it has no one outcome; see history()")
+        if record.status == "live":
+            return ServiceClosed("the service was shut down before the job finished") if is_last_look else None
+        try:
+            return self._state_of(record)
+        except Exception as error:
+            return None if _may_pass(error) and not is_last_look else error
 
     def _finish(self, observer: abc.ObserverBase[TaskState], result: TaskState | Exception) -> None:
         self._remove(observer)
@@ -83,3 +91,8 @@ class Watcher:
         else:
             self._notifier.call(partial(observer.on_next, result))
             self._notifier.call(observer.on_completed)
+
+
+def _may_pass(error: Exception) -> bool:
+    """An outage ends no wait: the job goes on when the store is back."""
+    return isinstance(error, StoreError) and not isinstance(error, SchemaError)

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Struct
 
+from ..logs import log
 from ..stores.base import edit_note
 from ..times import SECOND
 from .setup import POLL, Every, Setup
@@ -80,4 +81,8 @@ class Slots:
 
 
 def _holders(value: bytes | None) -> dict[str, _Holder]:
-    return _decode(value) if value else {}
+    try:
+        return _decode(value) if value else {}
+    except (ValueError, msgspec.DecodeError) as error:
+        log.error("a queue's concurrency slots are corrupt (%s): their holders will take them anew", error)
+        return {}
