@@ -6,7 +6,9 @@ import multiprocessing
 import os
 import pkgutil
 import signal
+import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +20,7 @@ import msgspec
 
 from ..checks import encode_json
 from ..clock import Clock
+from ..logs import about, log
 from ..model.record import Record, encode
 from ..queues import Handler, Queue
 from ..run import Deadline, Fail, Run, Snooze
@@ -26,6 +29,7 @@ from .faults import RemoteError, describe
 from .work import Work
 
 _CHECK_EVERY = 0.02
+_TIME_TO_EXIT = 5.0
 
 
 class _Order(msgspec.Struct):
@@ -38,7 +42,7 @@ class _Order(msgspec.Struct):
 
 
 class _Answer(msgspec.Struct):
-    kind: Literal["started", "returned", "raised", "fail", "snooze"]
+    kind: Literal["started", "returned", "unkept", "raised", "fail", "snooze"]
     text: str = ""
     delay: int = 0
     gave_way: bool = False
@@ -54,6 +58,12 @@ class _Child:
         with theirs:
             self.process.start()
 
+    def abort(self) -> None:
+        """Kill it in a call, with the programs that its handler started."""
+        assert self.process.pid is not None
+        _kill_group(self.process.pid)
+        self.kill()
+
     def kill(self) -> None:
         self.process.kill()
         self.process.join()
@@ -65,6 +75,7 @@ class Processes:
         self._clock = clock
         self._lock = threading.Lock()
         self._idle: dict[str, list[_Child]] = defaultdict(list)
+        self._closed = False
 
     def run(self, handler: Handler, work: Work, on_start: Callable[[], None]) -> Any:
         name = _importable_name(handler)
@@ -72,26 +83,39 @@ class Processes:
         try:
             answer = self._converse(child, name, work, on_start)
         except (EOFError, OSError):
-            child.kill()
+            child.process.join(_TIME_TO_EXIT)  # its pipe closes just before its exit code is known
+            child.abort()
             raise RuntimeError(f"the worker process died with exit code {child.process.exitcode}") from None
         except BaseException:
-            child.kill()
+            child.abort()
             raise
         with self._lock:
             self._idle[work.queue.name].append(child)
+        if self._closed:
+            self.close()
         work.runs[0]._gave_way |= answer.gave_way
         if answer.kind == "snooze":
             raise Snooze(to_timedelta(answer.delay))
+        if answer.kind == "unkept":
+            if (record := work.runs[0]._record).is_job:
+                log.warning("job %r succeeded, but %s", record.id, answer.text, extra=about(task=record.id))
+            return None
         if answer.kind != "returned":
             raise Fail(answer.text) if answer.kind == "fail" else RemoteError(answer.text)
         return msgspec.json.decode(answer.text)
 
     def close(self) -> None:
+        """Idle workers exit normally, which finishes any writes that their handlers left in flight."""
         with self._lock:
-            idle, self._idle = self._idle, defaultdict(list)
-        for children in idle.values():
-            for child in children:
-                child.kill()
+            self._closed = True
+            idle = [child for children in self._idle.values() for child in children]
+            self._idle.clear()
+        for child in idle:
+            child.pipe.close()
+        deadline = time.monotonic() + _TIME_TO_EXIT
+        for child in idle:
+            child.process.join(max(deadline - time.monotonic(), 0))
+            child.kill()
 
     def _take(self, queue: Queue) -> _Child:
         with self._lock:
@@ -112,6 +136,8 @@ class Processes:
                 if answer.kind != "started":
                     return answer
                 on_start()  # the timeout does not count the import of the application
+            elif not child.process.is_alive() and not child.pipe.poll():
+                raise EOFError  # a program that it started holds the pipe open
             if any(run.cancelled for run in work.runs):
                 raise RuntimeError("the worker process was killed")
             if (renewed := self._lease(work)) != lease:
@@ -123,34 +149,59 @@ class Processes:
 
 
 def _importable_name(handler: Handler) -> str:
-    qualname = getattr(handler, "__qualname__", "<unnamed>")
-    if "<" in qualname or inspect.ismethod(handler):
-        raise Fail(f"the process executor needs a function at the top level of a module, not {handler!r}")
-    return f"{handler.__module__}:{qualname}"
+    """The name must lead to this very function, and not to one that wraps it or that it wraps."""
+    with suppress(AttributeError, ImportError, ValueError):
+        name = f"{handler.__module__}:{handler.__qualname__}"
+        if pkgutil.resolve_name(name) is handler:
+            return name
+    raise Fail(
+        "the process executor needs a function at the top level of a module, "
+        f"with @service.handler as its outermost decorator, not {handler!r}"
+    )
 
 
 def _serve(pipe: Connection, payload_type: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C drains the node; it must not break its runs
-    calls: SimpleQueue[tuple[_Order, list[Run]]] = SimpleQueue()
-    threading.Thread(target=_listen, args=(pipe, calls), daemon=True).start()
-    while True:
-        order, runs = calls.get()
+    # Ctrl-C drains the node; it must not break its runs.
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    else:
+        os.setpgid(0, 0)
+    calls: SimpleQueue[tuple[_Order, list[Run]] | None] = SimpleQueue()
+    busy = threading.Event()
+    threading.Thread(target=_listen, args=(pipe, calls, busy), daemon=True).start()
+    for order, runs in iter(calls.get, None):
         answer = _call(pipe, order, runs, payload_type)
         answer.gave_way = any(run._gave_way for run in runs)
-        pipe.send_bytes(encode(answer))
+        for stream in (sys.stdout, sys.stderr):  # a later kill would lose what is buffered
+            with suppress(AttributeError, OSError, ValueError):
+                stream.flush()
+        busy.clear()
+        with suppress(OSError):  # the listener sees that the node is gone
+            pipe.send_bytes(encode(answer))
 
 
-def _listen(pipe: Connection, calls: SimpleQueue[tuple[_Order, list[Run]]]) -> None:
+def _listen(pipe: Connection, calls: SimpleQueue[tuple[_Order, list[Run]] | None], busy: threading.Event) -> None:
     runs: list[Run] = []
     with suppress(EOFError, OSError):
         while True:
             order = msgspec.msgpack.decode(pipe.recv_bytes(), type=_Order)
             if order.handler:
                 runs = [Run(record, Clock(), order.lease) for record in order.records]
+                busy.set()
                 calls.put((order, runs))
             for run in runs:
                 run._lease = order.lease
-    os._exit(1)  # the node is gone, and another will take its lease
+    if not busy.is_set():
+        calls.put(None)
+        time.sleep(_TIME_TO_EXIT)
+    _kill_group(os.getpid())  # the node is gone, and another will take its lease
+    os._exit(1)
+
+
+def _kill_group(leader: int) -> None:
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):  # the group is not yet made, or has ended
+            os.killpg(leader, signal.SIGKILL)
 
 
 def _call(pipe: Connection, order: _Order, runs: list[Run], payload_type: Any) -> _Answer:
@@ -166,6 +217,7 @@ def _call(pipe: Connection, order: _Order, runs: list[Run], payload_type: Any) -
         return _Answer("snooze", delay=snooze.delay)
     except BaseException as error:
         return _Answer("fail" if isinstance(error, Fail) else "raised", describe(error))
-    with suppress(TypeError, ValueError):
-        return _Answer("returned", encode_json(result, "result").decode())
-    return _Answer("returned", "null")
+    try:
+        return _Answer("returned", encode_json(result, "its result").decode())
+    except Exception as error:
+        return _Answer("unkept", str(error))
