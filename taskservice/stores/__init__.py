@@ -11,17 +11,18 @@ _MAX_URL_LENGTH = 8192
 
 
 def open_store(url: str | None, options: Mapping[str, object], clock: Clock, retention: int) -> Store:
-    """Check the URL and options and return a store. Nothing connects yet."""
+    """Check the URL and options and return a store. Nothing connects yet. An option of None is not given."""
     if url is None:
-        by_keywords = "session" in options or "contact_points" in options
+        by_keywords = options.get("session") is not None or options.get("contact_points") is not None
         url = "cassandra://" if by_keywords else os.environ.get("TASKSERVICE_URL", "").strip() or DEFAULT_URL
     if not isinstance(url, str):
         raise TypeError(f"url must be a str, not {type(url).__name__}; pass a driver Session as session=")
     if len(url) > _MAX_URL_LENGTH:
         raise ValueError(f"the URL is longer than {_MAX_URL_LENGTH:,} characters")
-    scheme, separator, rest = url.strip().partition("://")
+    scheme, separator, rest = url.removeprefix("\ufeff").strip().partition("://")
     if not separator:
         raise ValueError("the URL must start with cassandra://, sqlite:///, memory:// or a SQLAlchemy scheme")
+    options = {name: value for name, value in options.items() if value is not None}
     # Each store's library is slow to import, so only the one in use is loaded.
     if scheme.lower() == "cassandra":
         from .cassandra import open_cassandra
