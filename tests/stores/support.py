@@ -1,0 +1,36 @@
+"""Helpers for the tests of stores and jobs."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import sqlalchemy
+
+
+def together(action, items):
+    """Call `action` for each item, on threads that start at one moment. Returns the results."""
+    items = list(items)
+    barrier = threading.Barrier(len(items))
+
+    def call(item):
+        barrier.wait()
+        return action(item)
+
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(call, items))
+
+
+def run_sql(url, statement, **parameters):
+    """Go behind the product's back."""
+    with closing(sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect()) as connection:
+        result = connection.execute(sqlalchemy.text(statement), parameters)
+        rows = result.all() if result.returns_rows else None
+        connection.commit()
+    return rows
+
+
+def row_count(request, url, table):
+    if url.startswith("cassandra"):
+        cql, keyspace = request.getfixturevalue("cql"), request.getfixturevalue("keyspace")
+        return cql.execute(f"SELECT COUNT(*) FROM {keyspace}.{table}").one()[0]
+    return run_sql(url, f"SELECT COUNT(*) FROM taskservice_{table}")[0][0]
