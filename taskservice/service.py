@@ -159,11 +159,13 @@ class TaskService(Control, Registry, ForkAware):
     def time_until_next(self) -> timedelta | None:
         """How long until this service has something to run: zero if it has now, None if it never will."""
         setup = self._setup
-        if self._background is None:
-            self._ready_ticker()
-        found = (self._store.earliest(queue.name, setup.handlers) for queue in setup.served())
-        wake = min((due.wake for due in found if due), default=None)
-        return None if wake is None else to_timedelta(max(wake - setup.clock.micros(), 0))
+        ticker = self._ready_ticker() if self._background is None else None
+        times = [
+            ticker.ready_time(queue, due.wake) if ticker else due.wake
+            for queue in setup.served()
+            if (due := self._store.earliest(queue.name, setup.handlers))
+        ]
+        return to_timedelta(max(min(times) - setup.clock.micros(), 0)) if times else None
 
     def shutdown(self, timeout: Duration | None = None) -> None:
         """Stop taking work, let runs and writes finish, and let go of the store.

@@ -18,6 +18,7 @@ AHEAD = 100_000
 _LONGEST_LEAD = SECOND
 # A queue is polled briskly while work arrives unannounced, and slowly while none does.
 _BRISK_POLL, _SLOW_POLL, _BRISK_FOR = 0.02, 0.1, 3.0
+_BATCH_LOOKS = 20
 
 
 class Backlog:
@@ -47,7 +48,9 @@ class Backlog:
         if queue.batch_size is None:
             wait = self._find_runs(now, ahead, max(wanted, 32) * self._roster.size + spare, skip)
         else:
-            self._find_batches(queue, queue.batch_size, now, skip)
+            for _ in range(_BATCH_LOOKS):
+                if self._find_batches(queue, queue.batch_size, now, skip) or self.calls:
+                    break
         if polled and self.calls and self.calls[0][0].wake <= now:
             self._surprised_at = began
         poll = _BRISK_POLL if began - self._surprised_at < _BRISK_FOR else _SLOW_POLL
@@ -84,13 +87,15 @@ class Backlog:
             waits.append(hints[len(self.calls)].wake - horizon + AHEAD // 3)
         return min(waits, default=None)
 
-    def _find_batches(self, queue: Queue, size: int, now: int, skip: Container[str]) -> None:
+    def _find_batches(self, queue: Queue, size: int, now: int, skip: Container[str]) -> bool:
+        """Says whether all the hints it checked were true."""
         setup = self._setup
         limit = size * (len(setup.handlers) + 2)
         by_handler: dict[str, list[Due]] = defaultdict(list)
         for hint in setup.store.due(self._queue, setup.handlers, now, limit):
             if hint.id not in skip:
                 by_handler[hint.handler].append(hint)
+        all_true = True
         for handler, hints in by_handler.items():
             mine = self._roster.size == 1 or self._roster.owns(self._queue, handler, handler)
             for start in range(0, min(len(hints), limit), size):
@@ -104,8 +109,17 @@ class Backlog:
                 records = setup.store.read([hint.id for hint in batch])
                 if sum(record.wake is not None and record.wake <= now for record in records.values()) < len(batch):
                     self.hurry()
+                    all_true = False
                     break
                 self.calls.append(batch)
+        return all_true
+
+
+def next_batch_time(setup: Setup, roster: Roster, queue: Queue, oldest: int, now: int) -> int:
+    """When to look again at a queue of batches whose oldest job is due."""
+    backlog = Backlog(setup, roster, queue.name)
+    backlog.refresh(queue, now, False, 1, (), 0)
+    return now if backlog.calls else min(_patience_ends(queue, oldest) or now + SECOND, now + SECOND)
 
 
 def is_batch_ready(queue: Queue, size: int, oldest: int, now: int) -> bool:

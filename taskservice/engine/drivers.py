@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..logs import about, log
+from ..queues import Queue
 from ..times import SECOND
+from .backlog import next_batch_time
 from .node import Node
 from .pool import Pool, ThreadPool
 from .setup import POLL, Setup
@@ -108,6 +110,14 @@ class Ticker:
             return self._tick()
         finally:
             self._ticking.release()
+
+    def ready_time(self, queue: Queue, wake: int) -> int:
+        """When `tick` will find something in a queue whose first task wakes at `wake`."""
+        now = self._setup.clock.micros()
+        if queue.batch_size is None or wake > now:
+            return wake
+        with self._node_lock:
+            return next_batch_time(self._setup, self.node.roster, queue, wake, now)
 
     def close(self) -> None:
         with self._node_lock:

@@ -101,7 +101,7 @@ class Leases:
                 if not self._was_accepted(run, report, work, after):
                     refused.add(id)
             elif wanted or report.kind != "succeeded" or (before and after.logged != before.logged + 1):
-                self._announcer.entries(after.logged_since(before), after, work.queue, run, work.error)
+                self._announcer.entries(after.logged_since(before), after, work.queue, run, work.error_of(run))
             self._lost.discard(id)
             if after is None:
                 continue
@@ -179,7 +179,7 @@ class Leases:
             return True
         own = [entry for entry in (record.log if record else ()) if entry.token == run._token]
         if record and own and (own[0].outcome != "lost" or own[0].error == report.error):
-            self._announcer.entries((own[0],), record, work.queue, run, work.error)
+            self._announcer.entries((own[0],), record, work.queue, run, work.error_of(run))
             return True
         self._announcer.lease_lost(run, f"its outcome ({report.kind}) is refused")
         return False

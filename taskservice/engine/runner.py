@@ -54,6 +54,22 @@ class Runner:
         self._processes.close()
 
     def _run(self, work: Work, started: int, began: float) -> None:
+        misfits = _decode_payloads(work) if work.queue.payload_decoder else None
+        if not misfits:
+            self._try(work, started, began)
+            return
+        fitting = [run for run in work.runs if run not in misfits]
+        rest = Work(fitting, work.queue, work.due, work.ready_at) if fitting else None
+        if rest:
+            self._try(rest, started, began)
+        reports = iter(rest.reports if rest else ())
+        work.misfits, work.error = misfits, rest.error if rest else misfits[work.runs[0]]
+        work.reports = [
+            Report(run._token, "failed", started, 0, describe(misfits[run])) if run in misfits else next(reports)
+            for run in work.runs
+        ]
+
+    def _try(self, work: Work, started: int, began: float) -> None:
         result = error = None
         try:
             result = self._call(work)
@@ -63,9 +79,6 @@ class Runner:
 
     def _call(self, work: Work) -> Any:
         queue, runs, handler = work.queue, work.runs, self._setup.handlers[work.handler]
-        if queue.payload_decoder:
-            for run in runs:
-                run._payload = queue.decode_payload(run._record.payload)
         if queue.in_process:
             return self._processes.run(handler, work, partial(self._start_timeouts, runs))
         self._start_timeouts(runs)
@@ -110,3 +123,13 @@ class Runner:
             extra = about(self._setup.node, record.id, run._attempt.slice)
             log.warning("job %r succeeded, but %s", record.id, error, extra=extra)
             return None
+
+
+def _decode_payloads(work: Work) -> dict[Run, Exception]:
+    misfits = {}
+    for run in work.runs:
+        try:
+            run._payload = work.queue.decode_payload(run._record.payload)
+        except Exception as error:
+            misfits[run] = error
+    return misfits

@@ -8,7 +8,7 @@ from ..run import Run
 class Work:
     """One run, or a batch of them."""
 
-    __slots__ = ("due", "error", "handler", "queue", "ready_at", "reports", "runs", "suspect")
+    __slots__ = ("due", "error", "handler", "misfits", "queue", "ready_at", "reports", "runs", "suspect")
 
     def __init__(self, runs: list[Run], queue: Queue, due: int, ready_at: float, suspect: bool = False) -> None:
         self.runs = runs
@@ -19,6 +19,10 @@ class Work:
         self.suspect = suspect
         self.reports: list[Report] = []
         self.error: BaseException | None = None
+        self.misfits: dict[Run, Exception] | None = None  # runs whose payloads are of the wrong type
+
+    def error_of(self, run: Run) -> BaseException | None:
+        return self.misfits.get(run, self.error) if self.misfits else self.error
 
     def leave_unstarted(self) -> None:
         self.reports = [Report(run._token, "unstarted") for run in self.runs]

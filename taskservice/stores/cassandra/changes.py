@@ -61,15 +61,18 @@ class Changes:
                     writes.append(Write(id, old, None if isinstance(new, Delete) else new))
             known = {}
             self._prepare(writes)
-            applied, doubtful, error = self.rows.swap(writes)
+            applied, refused, unanswered, error = self.rows.swap(writes)
+            doubtful = refused + unanswered
             for id, old, written in applied:
                 changes[id] = Change(old, written)
             failures += error is not None
             if error and failures == _FAILED_ROUNDS:
                 raise error
             records = self.rows.read(again) | self.rows.read((write.id for write in doubtful), serial=True)
-            for write in doubtful:
+            # The driver may resend a write that applied, but a deletion leaves no signature to tell by.
+            for write in unanswered + [write for write in refused if write.new]:
                 in_doubt[write.id].append(write)
+            for write in doubtful:
                 if own := _own_write(in_doubt[write.id], records.get(write.id)):
                     changes[write.id] = Change(own.old, own.new)
                 else:

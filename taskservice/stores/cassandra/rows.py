@@ -47,18 +47,21 @@ class TaskRows:
                 records[id] = decode(id, rev, data)
         return records
 
-    def swap(self, writes: Sequence[Write]) -> tuple[list[Write], list[Write], StoreError | None]:
-        """Returns the writes that applied, those refused or in doubt, and the last error."""
+    def swap(self, writes: Sequence[Write]) -> tuple[list[Write], list[Write], list[Write], StoreError | None]:
+        """Returns the writes that applied, those refused, those with no answer, and the last error."""
         applied: list[Write] = []
-        doubtful: list[Write] = []
+        refused: list[Write] = []
+        unanswered: list[Write] = []
         error = None
         for wave in self._waves(writes):
             answers = self._session.run([Request(statements) for _, statements in wave])
             for (members, _), answer in zip(wave, answers, strict=True):
                 if isinstance(answer, StoreError):
                     error = answer
-                (doubtful if isinstance(answer, StoreError) or not answer[0][0] else applied).extend(members)
-        return applied, doubtful, error
+                    unanswered += members
+                else:
+                    (applied if answer[0][0] else refused).extend(members)
+        return applied, refused, unanswered, error
 
     def _waves(self, writes: Sequence[Write]) -> list[list[tuple[list[Write], list[Statement]]]]:
         """Batches, at most one for each partition in a wave: two would fight over its Paxos round."""
