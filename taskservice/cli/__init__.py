@@ -1,0 +1,86 @@
+"""The `taskservice` command."""
+
+import io
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from . import adding, controls, listing, node, overview, preview, serving, storage
+from .exits import Commands
+
+_PANELS: dict[str, dict[str, Callable[..., None]]] = {
+    "Run": {"run": node.run, "dashboard": serving.dashboard, "demo": serving.demo},
+    "Look": {
+        "status": overview.status,
+        "health": overview.health,
+        "list": listing.list_tasks,
+        "show": listing.show,
+        "history": listing.history,
+        "cron": preview.cron,
+    },
+    "Change": {
+        "schedule": adding.schedule,
+        "enqueue": adding.enqueue,
+        "pause": controls.pause,
+        "resume": controls.resume,
+        "trigger": controls.trigger,
+        "backfill": controls.backfill,
+        "retry": controls.retry,
+    },
+    "Remove (these ask first)": {
+        "give-up": controls.give_up,
+        "cancel": controls.cancel,
+        "prune": controls.prune,
+        "forget": controls.forget,
+        "clear": controls.clear,
+    },
+    "Store": {
+        "schema": storage.schema,
+        "migrate": storage.migrate,
+        "export": storage.export,
+        "import": storage.import_,
+    },
+}
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # an id need not fit the terminal's encoding
+    # The driver would print its own tracebacks for what a StoreError says in a line.
+    logging.getLogger("cassandra").addHandler(logging.NullHandler())
+    _app()(args, prog_name="taskservice")
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        cls=Commands,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    app.callback()(_root)
+    for panel, commands in _PANELS.items():
+        for name, command in commands.items():
+            app.command(name, rich_help_panel=panel)(command)
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("taskservice", version("taskservice"))
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run and operate a task service. All but `run` need only the store's URL."""

@@ -1,0 +1,240 @@
+"""`list`, `show` and `history`."""
+
+import json as jsonlib
+from collections.abc import Callable, Iterator, Sequence
+from enum import StrEnum
+from functools import partial
+from typing import Annotated, TypeVar
+
+import typer
+
+from ..paging import MAX_PAGE_SIZE
+from ..task import Task
+from ..views import JOB_STATUSES, HistoryEntry, Page, SliceRange, TaskState
+from .connecting import Id, Json, QueueFilter, Url, connected, known_queue, known_task
+from .documents import print_json
+from .terminal import coloured, progress, say, table, warn
+from .wording import counted, length, moment, schedule_of, slice_range
+
+T = TypeVar("T")
+Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=MAX_PAGE_SIZE, metavar="N", help="Rows on a page.")]
+Token = Annotated[str | None, typer.Option("--page", metavar="TOKEN", help="Go on from an earlier page.")]
+Everything = Annotated[bool, typer.Option("--all", help="Every page.")]
+
+_RANGES_SHOWN = 20
+_FAULT_SEARCH = 50
+_SUMMARY_LENGTH = 200
+
+
+class Which(StrEnum):
+    live = "live"
+    owing = "owing"
+    ended = "ended"
+    corrupt = "corrupt"
+    waiting = "waiting"
+    active = "active"
+    completed = "completed"
+    failed = "failed"
+    cancelled = "cancelled"
+
+
+def list_tasks(
+    which: Annotated[
+        Which,
+        typer.Argument(
+            case_sensitive=False,
+            metavar="WHICH",
+            help="Recurring tasks: live, owing, ended. Jobs: waiting, active, completed, failed, cancelled; corrupt.",
+        ),
+    ] = Which.live,
+    queue: QueueFilter = None,
+    prefix: Annotated[str, typer.Option(help="Only recurring tasks whose id starts with this.")] = "",
+    limit: Limit = 50,
+    page: Token = None,
+    everything: Everything = False,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """List recurring tasks or jobs."""
+    jobs = which in JOB_STATUSES
+    if jobs and prefix:
+        raise ValueError("--prefix is for recurring tasks; jobs are listed by time")
+    if queue is not None and not jobs:
+        raise ValueError(f"--queue is for jobs: name a status, one of {', '.join(JOB_STATUSES)}")
+    with connected(url) as service:
+        if jobs:
+            fetch = partial(service.jobs, known_queue(service, queue), which.value)
+        else:
+            fetch = partial(service.tasks, which.value, prefix=prefix)
+        pages = _pages(fetch, limit, page, everything)
+        if json:
+            _print_pages_as_json(pages)
+        elif jobs:
+            headers = "ID", "HANDLER", "QUEUE", "STATUS", "DUE", "ATTEMPTS", "LAST ERROR"
+            _print_pages(pages, headers, _job_row, f"No {which} jobs.")
+        else:
+            hint = " For jobs, try `taskservice list waiting`." if which == Which.live else ""
+            headers = "ID", "SCHEDULE", "QUEUE", "STATUS", "NEXT", "OWED", "FAILED"
+            _print_pages(
+                pages, headers, _task_row, f"No {which} {'' if which == 'corrupt' else 'recurring '}tasks.{hint}"
+            )
+
+
+def show(id: Id, url: Url = None, json: Json = False) -> None:
+    """Show a task: its definition, its position and its last error."""
+    with connected(url) as service:
+        state = known_task(service, id)
+        if json:
+            print_json(state)
+            return
+        recent = service.history(id, page_size=_FAULT_SEARCH)
+    task, lease = state.task, state.lease
+    rows = [
+        ("id", task.id),
+        ("status", coloured(_status(state))),
+        *_definition(task),
+        ("next slice", state.next_slice and moment(state.next_slice)),
+        ("next attempt", state.due and state.due != state.next_slice and moment(state.due)),
+        ("attempts", state.attempts),
+        ("running", lease and f"{moment(lease.time_slice)} on {lease.node}, leased until {moment(lease.expires)}"),
+        ("complete through", state.complete_through and moment(state.complete_through)),
+        *_ranges("owed", state.owed),
+        *_ranges("failed", state.failed),
+        ("result", state.result is not None and jsonlib.dumps(state.result, ensure_ascii=False)),
+    ]
+    table((), [(name, value) for name, value in rows if value])
+    if fault := next((entry for entry in recent if entry.error), None):
+        say()
+        _print_fault(fault)
+
+
+def history(
+    id: Id,
+    errors: Annotated[bool, typer.Option("--errors", help="Print each failure's traceback instead.")] = False,
+    limit: Limit = 20,
+    page: Token = None,
+    everything: Everything = False,
+    url: Url = None,
+    json: Json = False,
+) -> None:
+    """Show what happened to each slice of a task, newest first."""
+    with connected(url) as service:
+        pages = _pages(partial(service.history, id), limit, page, everything)
+        if json:
+            _print_pages_as_json(pages)
+        elif errors:
+            _print_faults(pages)
+        else:
+            headers = "SLICE", "OUTCOME", "ATTEMPT", "NODE", "LATE", "TOOK", "NOTE"
+            _print_pages(pages, headers, _history_row, "Nothing has happened yet.")
+
+
+def _pages(fetch: Callable[..., Page[T]], limit: int, token: str | None, everything: bool) -> Iterator[Page[T]]:
+    while True:
+        page = fetch(page_size=MAX_PAGE_SIZE if everything else limit, token=token)
+        token = page.next
+        yield page
+        if not (everything and token):
+            return
+
+
+def _print_pages_as_json(pages: Iterator[Page[T]]) -> None:
+    items: list[T] = []
+    with progress("Reading") as advance:
+        for page in pages:
+            items += page.items
+            advance(len(items))
+    print_json({"items": items, "next": page.next})
+
+
+def _print_pages(
+    pages: Iterator[Page[T]], headers: Sequence[str], row: Callable[[T], Sequence[object]], if_empty: str
+) -> None:
+    for number, page in enumerate(pages):
+        if page.items:
+            table(headers, map(row, page), show_header=number == 0)
+        elif number == 0:
+            warn(if_empty, "")
+    _offer_more(page.next)
+
+
+def _print_faults(pages: Iterator[Page[HistoryEntry]]) -> None:
+    count = 0
+    for page in pages:
+        for entry in page:
+            if entry.error:
+                count += 1
+                _print_fault(entry)
+    if not count:
+        warn("No failures in this part of the history.", "")
+    _offer_more(page.next)
+
+
+def _offer_more(token: str | None) -> None:
+    if token:
+        warn(f"There is more: add --all, or --page {token}", "dim")
+
+
+def _print_fault(entry: HistoryEntry) -> None:
+    place = f" on {entry.node}" if entry.node else ""
+    say(f"Slice {moment(entry.time_slice)}, attempt {entry.attempt}, {entry.outcome}{place}:\n{entry.error}")
+
+
+def _status(state: TaskState) -> str:
+    flags = [flag for flag, raised in (("orphaned", state.orphaned), ("paused", state.paused)) if raised]
+    return ", ".join([state.status, *flags][bool(flags) and state.status == "waiting" :])
+
+
+def _task_row(state: TaskState) -> Sequence[object]:
+    position = moment(state.next_slice), _total(state.owed), _total(state.failed)
+    return state.id, schedule_of(state.task), state.task.queue, coloured(_status(state)), *position
+
+
+def _job_row(state: TaskState) -> Sequence[object]:
+    task, error = state.task, _summary(state.faults[-1].error) if state.faults else None
+    due = moment(state.due or task.time_slice)
+    return task.id, task.handler, task.queue, coloured(_status(state)), due, state.attempts, error
+
+
+def _history_row(entry: HistoryEntry) -> Sequence[object]:
+    note = "; ".join(filter(None, (_summary(entry.error), entry.reason)))
+    slices = slice_range(entry.time_slice, entry.last_slice, entry.slices)
+    timing = length(entry.lateness), length(entry.duration)
+    return slices, coloured(entry.outcome), entry.attempt or None, entry.node, *timing, note
+
+
+def _summary(error: str | None) -> str:
+    """The exception's own line, which in a traceback follows the last frame."""
+    _, frame, rest = (error or "").rpartition('\n  File "')
+    line = next((line for line in rest.split("\n")[bool(frame) :] if line[:1].strip()), "")
+    return line if len(line) <= _SUMMARY_LENGTH else f"{line[:_SUMMARY_LENGTH]}..."
+
+
+def _total(ranges: Sequence[SliceRange]) -> str:
+    return "many" if any(r.count is None for r in ranges) else f"{sum(r.count or 0 for r in ranges):,}"
+
+
+def _ranges(name: str, ranges: Sequence[SliceRange]) -> Iterator[tuple[str, str]]:
+    for span in ranges[:_RANGES_SHOWN]:
+        tried = f", after {counted(span.attempts, 'attempt')}" if span.attempts else ""
+        yield name, slice_range(span.first, span.last, span.count) + tried
+    if len(ranges) > _RANGES_SHOWN:
+        yield name, f"and {counted(len(ranges) - _RANGES_SHOWN, 'more range')}: see --json"
+
+
+def _definition(task: Task) -> list[tuple[str, object]]:
+    durations = {"jitter": task.jitter, "timeout": task.timeout, "lookback": task.lookback}
+    return [
+        ("handler", task.handler),
+        ("queue", task.queue),
+        ("schedule", schedule_of(task)),
+        ("payload", task.payload is not None and jsonlib.dumps(task.payload, ensure_ascii=False)),
+        *((name, time and moment(time)) for name, time in (("anchor", task.anchor), ("until", task.until))),
+        *((name, duration and length(duration)) for name, duration in durations.items()),
+        ("catch up", task.catch_up),
+        ("ordered", task.ordered and "yes"),
+        ("max attempts", task.max_attempts),
+        ("retry", task.retry),
+        ("unique key", task.unique_key),
+        ("version", task.version),
+    ]

@@ -1,0 +1,119 @@
+"""`run`: a node for an application's service."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from enum import StrEnum
+from queue import Empty, SimpleQueue
+from typing import Annotated
+
+import typer
+
+from ..logs import about, log
+from ..parsing import optional_duration
+from ..service import TaskService
+from ..times import optional_micros
+from .application import load_service
+from .exits import Code, fail
+from .log_lines import log_to_stderr
+
+_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
+_WATCH_EVERY = 0.1
+
+
+class Level(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+def run(
+    target: Annotated[str, typer.Argument(metavar="MODULE:SERVICE", help="Where the TaskService is: app:service.")],
+    queue: Annotated[list[str] | None, typer.Option("--queue", "-q", help="Serve only this queue. Repeatable.")] = None,
+    url: Annotated[str | None, typer.Option(help="The store, for a service that names none.")] = None,
+    drain_timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How long a stop waits for runs. Default: until they end.")
+    ] = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="PORT", help="Serve /metrics and /health on this port.")
+    ] = None,
+    metrics_host: Annotated[str, typer.Option(help="The address for --metrics-port.")] = "127.0.0.1",
+    log_level: Annotated[
+        Level | None, typer.Option(case_sensitive=False, help="Default: info. debug logs every run.")
+    ] = None,
+) -> None:
+    """Run a node. SIGTERM or Ctrl-C lets runs finish; a second one stops at once."""
+    timeout = optional_duration(drain_timeout, "--drain-timeout")
+    optional_micros(timeout, "--drain-timeout", allow_zero=True)
+    service = load_service(target, url)
+    log_to_stderr(logging.getLevelNamesMapping()[log_level.upper()] if log_level else None)
+    if queue and service._background is not None:
+        raise ValueError(f"{target} calls start() as it is imported, so --queue cannot apply: remove that call")
+    if metrics_port is not None:
+        from ..metrics import serve_metrics
+
+        port = serve_metrics(service, port=metrics_port, host=metrics_host).port
+        host = f"[{metrics_host}]" if ":" in metrics_host else metrics_host
+        log.info("metrics at http://%s:%d/metrics", host, port, extra=about(service.node))
+    # Unlike an Event, a SimpleQueue is safe to use in a signal handler.
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda received, _: signals.put(received))
+    _start(service, queue or None)
+    background = service._background
+    assert background is not None
+    if _next_signal(signals, lambda: background.is_alive):
+        _drain(service, signals, timeout)
+    elif background.node.draining:  # the application called shutdown()
+        service.shutdown()
+    else:
+        fail("the node's loop has ended unexpectedly")
+    log.info("stopped", extra=about(service.node))
+
+
+def _start(service: TaskService, queues: list[str] | None) -> None:
+    setup, extra = service._setup, about(service.node)
+    configured = set(setup.queues)
+    service.start(queues=queues)
+    served = sorted(queue.name for queue in setup.served())
+    log.info("queues: %s; handlers: %s", ", ".join(served), ", ".join(sorted(setup.handlers)), extra=extra)
+    if not setup.handlers:
+        log.warning("the service has no handlers, so this node runs nothing", extra=extra)
+    for name in sorted(set(served) - configured):
+        log.warning("the application does not configure the queue %r; it gets default settings", name, extra=extra)
+
+
+def _next_signal(signals: SimpleQueue[int], keep_waiting: Callable[[], bool]) -> bool:
+    while keep_waiting():
+        with suppress(Empty):
+            signals.get(timeout=_WATCH_EVERY)
+            return True
+    return False
+
+
+def _drain(service: TaskService, signals: SimpleQueue[int], timeout: timedelta | None) -> None:
+    extra, background = about(service.node), service._background
+    assert background is not None
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout.total_seconds())
+    background.stop(None)
+    log.info("draining: runs in progress may finish; signal again to stop at once", extra=extra)
+    draining = threading.Thread(target=service.shutdown, name="taskservice-drain", daemon=True)
+    draining.start()
+    signalled = _next_signal(signals, lambda: draining.is_alive() and time.monotonic() < deadline)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    cut_short = draining.is_alive() and not background.node.is_idle
+    service.shutdown(0)
+    if cut_short:
+        cause = "a second signal" if signalled else "the drain timeout"
+        log.warning("stopped by %s; unfinished runs start again on another node", cause, extra=extra)
+        logging.shutdown()
+        print(end="", flush=True)
+        # A normal exit would wait for any thread that a hung handler has started.
+        os._exit(Code.FAILED)

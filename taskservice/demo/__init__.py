@@ -1,0 +1,5 @@
+"""`taskservice demo`: three node processes, one failure, one kill, and a tally of what happened."""
+
+from .show import DemoFailed, run_demo
+
+__all__ = ["DemoFailed", "run_demo"]
