@@ -1,0 +1,9 @@
+"""The web dashboard. It needs only the store, not the application."""
+
+try:
+    from .app import create_app
+    from .server import serve
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f"{error}: pip install 'taskservice[dashboard]'", name=error.name) from None
+
+__all__ = ["create_app", "serve"]

@@ -1,0 +1,79 @@
+"""The ASGI application: its routes, and the pages for what can go wrong."""
+
+from pathlib import Path
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from ..errors import ServiceClosed, StoreError, UnknownTask
+from ..metrics import Collector, health_of
+from ..service import TaskService
+from ..times import to_datetime
+from .actions import Actions
+from .guard import Guard, Token
+from .pages import Pages
+from .rendering import problem
+
+
+def create_app(service: TaskService, *, token: str | None = None, read_only: bool = False) -> Starlette:
+    """The dashboard as an ASGI app, which may be mounted under any prefix. Without a token it serves only loopback."""
+    key = None if token is None else Token(token)
+    pages, collector = Pages(service), Collector(service, all_nodes=True)
+    actions = Actions(service, after=pages.expire_totals)
+
+    def metrics(request: Request) -> Response:
+        return Response(generate_latest(collector), media_type=CONTENT_TYPE_LATEST)
+
+    def health(request: Request) -> Response:
+        verdict = health_of(service)
+        # A load balancer has no token. It gets the verdict without the problems, which name tasks.
+        details = {"problems": verdict.problems} if key is None or key.admits(request) else {}
+        return JSONResponse({"ok": verdict.ok} | details, 200 if verdict else 503)
+
+    routes = [
+        Route("/", pages.overview),
+        Route("/tasks", pages.tasks),
+        Route("/task", pages.task),
+        Route("/slice", pages.slice),
+        Route("/queues", pages.queues),
+        Route("/jobs", pages.jobs),
+        Route("/nodes", pages.nodes),
+        Route("/new", actions.new_task, methods=["GET", "POST"]),
+        Route("/actions/{name}", actions.perform, methods=["POST"]),
+        Route("/metrics", metrics),
+        Route("/health", health),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+    if key:
+        routes += [Route("/sign-in", key.sign_in, methods=["POST"]), Route("/sign-out", key.sign_out, methods=["POST"])]
+    failures = (HTTPException, UnknownTask, StoreError, ServiceClosed, ValueError)
+    app = Starlette(
+        routes=routes, middleware=[Middleware(Guard, key)], exception_handlers=dict.fromkeys(failures, _explain)
+    )
+    app.state.read_only, app.state.has_token = read_only, key is not None
+    app.state.clock = lambda: to_datetime(service._setup.clock.micros())
+    return app
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    text = str(error)
+    sentence = f"{text[:1].upper()}{text[1:].rstrip('.')}."
+    if isinstance(error, StoreError | ServiceClosed):
+        if request.method == "POST":
+            sentence += " The action may or may not have applied; look before you repeat it."
+        return problem(request, 503, "The store is away", sentence)
+    if isinstance(error, UnknownTask):
+        return problem(request, 404, "No such task", f"{sentence} Finished tasks are purged after a while.")
+    if not isinstance(error, HTTPException):
+        return problem(request, 400, "That cannot be done", sentence)
+    if error.status_code == 404:
+        return problem(request, 404, "No such page", "The dashboard has nothing at this address.")
+    response = problem(request, error.status_code, "Request refused", error.detail)
+    response.headers.update(error.headers or {})
+    return response

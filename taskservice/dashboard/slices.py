@@ -1,0 +1,195 @@
+"""What became of a task's slices, worked out from its record and a bounded part of its ledger."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from itertools import islice
+from typing import cast
+
+from ..errors import UnknownTask
+from ..model import turns
+from ..model.grid import MOST_COUNTED, Grid
+from ..model.record import Chunk, Entry, Record
+from ..paging import walk_ledger
+from ..service import TaskService
+from ..stores.base import Store
+from ..times import SECOND, to_datetime, to_micros
+from ..views import HistoryEntry, TaskState, history_entry, owed_spans
+
+OUTCOMES = ("succeeded", "replayed", "running", "owed", "failed", "skipped")
+UNKNOWN = "unknown"
+# A slice that has only just fallen due is about to start, and clocks differ by about as much.
+_GRACE = 2 * SECOND
+_CHUNKS_CACHED = 4096
+_CHUNKS_FOR_ONE_SLICE = 300
+
+
+@dataclass(frozen=True)
+class Cell:
+    time: datetime
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Row:
+    state: TaskState
+    cells: list[Cell]  # oldest first
+
+    @property
+    def owed(self) -> int:
+        """How many slices it owes. One that has only just fallen due does not make a task late."""
+        late = any(cell.outcome == "owed" for cell in self.cells)
+        return sum(span.count or MOST_COUNTED for span in self.state.owed) if late else 0
+
+
+@dataclass(frozen=True)
+class SliceReport:
+    outcome: str
+    lines: list[HistoryEntry]  # newest first
+    complete: bool  # False if older lines may exist that were not read, or have expired
+
+
+class _Missing(Exception):
+    """Raised through the cache, so that it does not remember an absence."""
+
+
+class Slices:
+    def __init__(self, service: TaskService) -> None:
+        self._service = service
+        # A chunk never changes, so a page that refreshes reads only the new ones.
+        self._cached_chunk = lru_cache(_CHUNKS_CACHED)(self._read_chunk)
+
+    def rows(self, states: Sequence[TaskState], width: int) -> list[Row]:
+        """The latest `width` slices of each task, at the cost of `width` reads a task at most."""
+        records = self._service._store.read([state.id for state in states]) if states else {}
+        now = self._service._setup.clock.micros()
+        return [Row(state, self._cells(records.get(state.id), width, now)) for state in states]
+
+    def held_up(self, ids: Sequence[str]) -> list[TaskState]:
+        """Those of these running tasks whose next slice has come meanwhile."""
+        now = self._service._setup.clock.micros()
+        records = self._service._store.read(ids).values() if ids else ()
+        return self._service._states([record for record in records if turns.overdue(record, now - _GRACE)])
+
+    def report(self, id: str, time: datetime) -> SliceReport:
+        record, now = self._service._store.read([id]).get(id), self._service._setup.clock.micros()
+        if record is None:
+            raise UnknownTask(id)
+        slice, lines, read = to_micros(time), [], 0
+        complete = False
+        for entry in self._ledger(record, now, _CHUNKS_FOR_ONE_SLICE):
+            if complete := _is_before(entry, slice):
+                break
+            read += 1
+            if slice in _covered(entry, record, 1, until=slice):
+                lines.append(entry)
+        outcome = _unsettled(record, now, 1, until=slice).get(slice) or _settled(lines)
+        return SliceReport(outcome, list(map(history_entry, lines)), complete or read == record.logged)
+
+    def chunk(self, id: str, rev: int) -> Chunk | None:
+        with suppress(_Missing):
+            return self._cached_chunk(id, rev)
+        return None
+
+    def _read_chunk(self, id: str, rev: int) -> Chunk:
+        chunk = self._service._store.chunk(id, rev)
+        if chunk is None:
+            raise _Missing
+        return chunk
+
+    def _ledger(self, record: Record, now: int, most_chunks: int) -> Iterator[Entry]:
+        archive = cast(Store, _Rationed(self, most_chunks))
+        return (entry for entry, _ in walk_ledger(archive, record, now))
+
+    def _cells(self, record: Record | None, width: int, now: int) -> list[Cell]:
+        if record is None or record.rules.grid is None or record.status == "corrupt":
+            return []
+        unsettled = _unsettled(record, now, width, until=now)
+        late = turns.overdue(record, now)
+        newest = late.last if late else record.latest
+        expected = [] if newest is None else _back_from(record.rules.grid, record.first or 0, newest, width)
+        if late and newest not in unsettled:
+            expected = _back_from(record.rules.grid, record.first or 0, late.last, width + 1)[1:]
+        missing, lines, read = set(expected) - unsettled.keys(), dict[int, list[Entry]](), 0
+        is_full, exhaustive = len(expected) == width, False
+        for entry in self._ledger(record, now, width):
+            # The record's own lines cost nothing, and may hold a triggered slice.
+            if exhaustive := is_full and read >= len(record.log) and (not missing or _is_before(entry, expected[-1])):
+                break
+            read += 1
+            for slice in _covered(entry, record, width, until=now):
+                lines.setdefault(slice, []).append(entry)
+                missing.discard(slice)
+        outcomes = dict.fromkeys(() if exhaustive or read == record.logged else missing, UNKNOWN)
+        outcomes |= {slice: _settled(entries) for slice, entries in lines.items()} | unsettled
+        return [Cell(to_datetime(slice), outcomes[slice]) for slice in sorted(outcomes)[-width:]]
+
+
+class _Rationed:
+    """An archive that ends after so many chunks."""
+
+    def __init__(self, slices: Slices, chunks: int) -> None:
+        self._slices = slices
+        self._left = chunks
+
+    def chunk(self, id: str, rev: int) -> Chunk | None:
+        self._left -= 1
+        return self._slices.chunk(id, rev) if self._left >= 0 else None
+
+
+def _unsettled(record: Record, now: int, width: int, until: int) -> dict[int, str]:
+    """The slices that the record itself answers for: of each range, the last `width` up to `until`."""
+    ranges = [(span, "owed") for span in owed_spans(record, now)]
+    ranges += [(span, "failed") for span in record.spans if span.kind == "failed"]
+    late = turns.overdue(record, now)
+    if late and record.paused:
+        ranges.append((late, "skipped"))
+    outcomes = {
+        slice: outcome
+        for span, outcome in ranges
+        for slice in _back_from(span.grid, span.first, span.last, width + 1, until)
+    }
+    if late and not record.paused and turns.due_time(record, late.last) > now - _GRACE:
+        outcomes.pop(late.last, None)
+    if record.lease and record.current and record.current.slice <= until:
+        outcomes[record.current.slice] = "running" if record.lease.expiry > now else "owed"
+    return outcomes
+
+
+def _settled(lines: list[Entry]) -> str:
+    """The outcome of a slice with these ledger lines, newest first."""
+    if not lines:
+        return UNKNOWN
+    newest = lines[0]
+    if newest.outcome == "succeeded":
+        again = newest.attempt > 1 or any(line.outcome != "snoozed" for line in lines[1:])
+        return "replayed" if again else "succeeded"
+    return "skipped" if newest.outcome in ("skipped", "cancelled") else "failed"
+
+
+def _covered(entry: Entry, record: Record, most: int, until: int) -> list[int]:
+    first, last, grid = entry.slice, entry.last or entry.slice, record.rules.grid
+    if first == last or grid is None:
+        return [first]
+    fits = grid.after(first - 1) == first and grid.after(last - 1) == last
+    if fits and (not grid.step or grid.count(first, last) == entry.count):
+        return _back_from(grid, first, last, most, until)
+    # The line does not say which schedule it had, so only its ends are certain.
+    return [first, last]
+
+
+def _back_from(grid: Grid, first: int, last: int, most: int, until: int | None = None) -> list[int]:
+    def boundaries() -> Iterator[int]:
+        time = last if until is None or last <= until else grid.before(until + 1)
+        while time is not None and time >= first:
+            yield time
+            time = grid.before(time) if time > first else None
+
+    return list(islice(boundaries(), most))
+
+
+def _is_before(entry: Entry, slice: int) -> bool:
+    """Whether the line was written before the slice fell due, so that no older line can concern it."""
+    return entry.outcome != "lost" and entry.at + (entry.duration or 0) < slice - _GRACE

@@ -1,0 +1,114 @@
+"""Values as the pages word them."""
+
+import json
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+from ..cron import Cron
+from ..task import Task
+from ..views import SliceRange, TaskState
+
+# Controls, and the marks that reorder the text around them.
+_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]")
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_OPTIONS = ("anchor", "catch_up", "jitter", "until", "ordered", "max_attempts", "timeout", "lookback", "unique_key")
+
+
+def visible(text: str, keep: str = "") -> str:
+    return _INVISIBLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def block(text: str) -> str:
+    return visible(text, keep="\n\t")
+
+
+def as_json(value: Any) -> str:
+    return block(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def gist(traceback: str) -> str:
+    """The line of a traceback that names the exception."""
+    lines = traceback.strip().splitlines() or [""]
+    frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
+    after_frames = lines[frames[-1] :] if frames else lines
+    return visible(next((line for line in after_frames if not line.startswith(" ")), lines[-1])[:200])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def slice_count(ranges: Iterable[SliceRange]) -> str:
+    counts = [span.count for span in ranges]
+    return "many" if None in counts else f"{sum(filter(None, counts)):,}"
+
+
+def duration(length: timedelta | float, units: int = 2) -> str:
+    seconds = abs(length.total_seconds() if isinstance(length, timedelta) else length)
+    if 0 < seconds < 0.9995:
+        return f"{seconds * 1000:.3g} ms" if seconds >= 0.0001 else "0 ms"
+    if seconds < 10:
+        return f"{seconds:.2g} s"
+    parts: list[tuple[int, str]] = []
+    rest = round(seconds)
+    for name, size in _UNITS:
+        number, rest = divmod(rest, size)
+        if number or parts:
+            parts.append((number, name))
+    return " ".join(f"{number:,} {name}" for number, name in parts[:units] if number)
+
+
+def timestamp(time: datetime) -> str:
+    return time.isoformat(" ", "milliseconds" if time.microsecond else "seconds").removesuffix("+00:00")
+
+
+def relative(time: datetime, now: datetime) -> str:
+    seconds = round((time - now).total_seconds())
+    return "now" if not seconds else f"in {duration(seconds)}" if seconds > 0 else f"{duration(seconds)} ago"
+
+
+def is_job(task: Task) -> bool:
+    return not (task.interval or task.cron)
+
+
+def schedule(task: Task) -> str:
+    if task.interval:
+        return f"every {duration(task.interval, units=4)}"
+    if not task.cron:
+        return "once"
+    try:
+        words = Cron(task.cron).describe()
+    except ValueError:  # a damaged row still gets its page
+        return task.cron
+    return f"{words[:1].lower()}{words[1:]} ({task.tz or 'UTC'})"
+
+
+def options(task: Task) -> list[tuple[str, str]]:
+    """The settings that the task has."""
+    found = []
+    for name in (*_OPTIONS, "retry", "version"):
+        if value := getattr(task, name):
+            if isinstance(value, timedelta):
+                value = duration(value, units=4)
+            elif isinstance(value, datetime):
+                value = timestamp(value)
+            elif name == "retry":
+                value = f"{counted(value.times, 'time')}, after {duration(value.wait)}, backoff {value.backoff:g}"
+            found.append((name.replace("_", " ").capitalize(), "yes" if value is True else visible(str(value))))
+    return found
+
+
+def badges(state: TaskState) -> list[tuple[str, str]]:
+    """What is out of the ordinary, as (style, text)."""
+    candidates = (
+        (state.failed, "failed", f"{slice_count(state.failed)} failed"),
+        (state.owed, "owed", f"{slice_count(state.owed)} owed"),
+        (state.paused, "skipped", "paused"),
+        (state.orphaned, "owed", "orphaned"),
+        (state.status in ("failed", "corrupt"), "failed", state.status),
+        (state.status == "cancelled", "skipped", "cancelled"),
+        (state.status == "completed", "succeeded", "completed"),
+    )
+    return [(style, text) for applies, style, text in candidates if applies]
