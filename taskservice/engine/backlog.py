@@ -68,7 +68,7 @@ class Backlog:
         longest = max(min(_LONGEST_LEAD, setup.lease // 10), AHEAD) if ahead else 0
         found = setup.store.due(self._queue, setup.handlers, now + longest, limit)
         hints = [hint for hint in found if hint.id not in skip]
-        waits = []
+        waits: list[int] = []
         if self._roster.size > 1:
             mine, others = [], []
             for hint in hints:
