@@ -6,17 +6,17 @@ from weakref import WeakSet
 
 
 class ForkAware:
-    def watch_forks(self) -> None:
+    def _watch_forks(self) -> None:
         with _lock:
             _watchers.add(self)
 
-    def before_fork(self) -> None:
+    def _before_fork(self) -> None:
         pass
 
-    def after_fork_in_parent(self) -> None:
+    def _after_fork_in_parent(self) -> None:
         pass
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         pass
 
 
@@ -29,7 +29,7 @@ def _before() -> None:
     _lock.acquire()
     _forking.extend(_watchers)
     for watcher in _forking:
-        watcher.before_fork()
+        watcher._before_fork()
 
 
 def _after(in_child: bool) -> None:
@@ -37,7 +37,7 @@ def _after(in_child: bool) -> None:
     _forking.clear()
     _lock.release()
     for watcher in watchers:
-        watcher.after_fork_in_child() if in_child else watcher.after_fork_in_parent()
+        watcher._after_fork_in_child() if in_child else watcher._after_fork_in_parent()
 
 
 if hasattr(os, "register_at_fork"):

@@ -15,10 +15,10 @@ class Sequencer(ForkAware):
 
     def __init__(self) -> None:
         self._last = 0
-        self.after_fork_in_child()
-        self.watch_forks()
+        self._after_fork_in_child()
+        self._watch_forks()
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
         self._suffix = secrets.token_hex(7)
 

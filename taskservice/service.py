@@ -79,7 +79,7 @@ class TaskService(Control, Registry, ForkAware):
         self._undeclared: list[Request] = []
         self._closed = False
         self._begin()
-        self.watch_forks()
+        self._watch_forks()
 
     @property
     def node(self) -> str:
@@ -189,7 +189,7 @@ class TaskService(Control, Registry, ForkAware):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self._events.restart()
         self._begin()
 

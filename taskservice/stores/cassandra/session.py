@@ -42,7 +42,7 @@ class DriverSession(ForkAware):
         self._serial = ConsistencyLevel.LOCAL_SERIAL if local else ConsistencyLevel.SERIAL
         where = "the given session" if config.session else f"{','.join(config.contact_points)}:{config.port}"
         self.description = f"Cassandra keyspace {config.keyspace} at {where}"
-        self.watch_forks()
+        self._watch_forks()
 
     @property
     def shards(self) -> int:
@@ -84,7 +84,7 @@ class DriverSession(ForkAware):
         if session is not None and self._config.session is None:
             session.cluster.shutdown()
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         # Closing the parent's connections here would close them there too.
         if self._session is not None and self._config.session is None:
             self._session.is_shutdown = self._session.cluster.is_shutdown = True

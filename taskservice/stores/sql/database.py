@@ -62,7 +62,7 @@ class Database(ForkAware):
         self._reads = self._writes if self._in_memory else _Line()
         self._compiled: dict[ClauseElement, tuple[str, list[str] | None]] = {}
         self._checked = False
-        self.watch_forks()
+        self._watch_forks()
 
     @property
     def description(self) -> str:
@@ -95,18 +95,18 @@ class Database(ForkAware):
                 line.hang_up()
         self._checked = False
 
-    def before_fork(self) -> None:
+    def _before_fork(self) -> None:
         # SQLite's file locks do not cross a fork, and a socket must not be shared.
         for line in dict.fromkeys((self._reads, self._writes)):
             line.lock.acquire()
             if not self._in_memory:
                 line.hang_up()
 
-    def after_fork_in_parent(self) -> None:
+    def _after_fork_in_parent(self) -> None:
         for line in {self._reads, self._writes}:
             line.lock.release()
 
-    after_fork_in_child = after_fork_in_parent
+    _after_fork_in_child = _after_fork_in_parent
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Connection]:
