@@ -20,7 +20,7 @@ from .engine.drivers import Background, Ticker
 from .engine.roster import Roster
 from .engine.setup import Setup
 from .engine.tally import Tally
-from .errors import ServiceClosed
+from .errors import ServiceClosed, StoreError
 from .events import Event
 from .forks import ForkAware
 from .ids import Sequencer
@@ -99,7 +99,7 @@ class TaskService(Control, Registry, ForkAware):
         return self._submit(self._job(task, self._after(delay)))
 
     def enqueue_many(self, tasks: Iterable[Task], delay: Duration = 0) -> Observable[list[Task | None]]:
-        """`enqueue` for each task. If any is bad, none is stored; if the store fails, some may be."""
+        """`enqueue` for each task. If the call raises, none is stored; if the observable fails, some may be."""
         time = self._after(delay)
         requests: list[Request] = []
         for task in tasks:
@@ -109,13 +109,19 @@ class TaskService(Control, Registry, ForkAware):
         self._connect()
         single: Single[list[Task | None]] = Single(self._notifier)
         stored: list[Task | None] = []
+        failure: Exception | None = None
 
         def collect(task: Task | None, error: Exception | None) -> None:
+            nonlocal failure
             stored.append(task)
-            if error or len(stored) == len(requests):
-                single.settle(stored, error)
+            failure = failure or error
+            if len(stored) == len(requests):
+                single.settle(stored, failure)
 
         for request in requests:
+            if isinstance(failure, StoreError):  # the rest would each wait out the same outage
+                single.settle(stored, failure)
+                break
             self._writer.submit(request, collect)
         if not requests:
             single.settle(stored)
