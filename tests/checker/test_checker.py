@@ -134,6 +134,11 @@ def test_the_current_slice_follows_a_replay_that_used_its_last_attempt():
     assert verdicts(EVERY_100, *events, final, *run(300, 5, 5000, 5001)) == []
 
 
+def test_a_lost_slice_resumes_ahead_of_older_ones_even_after_a_pause():
+    lost = [*run(200, 3, 3000, 3001, "lost"), Fault("kill", 3001), Committed("t", 300, "skipped")]
+    assert verdicts(EVERY_100, *in_turn(-100, -100), *lost, *run(200, 4, 4000, 4001)) == []
+
+
 def test_an_ordered_task_waits_for_its_failed_slice():
     ordered = Scheduled("t", 100, step=100, ordered=True)
     assert verdicts(ordered, *in_turn(-100, -100, 100, 200)) == []

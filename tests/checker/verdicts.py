@@ -1,7 +1,7 @@
 """What a history must never show. Each rule looks at one task and yields (slice, detail)."""
 
 from collections import defaultdict
-from itertools import groupby, pairwise
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -134,7 +134,7 @@ def _replayed_out_of_order(story):
     ordered = all(schedule.ordered for schedule in story.schedules)
     owed = {}  # for each failed slice, when it was last tried
     newest, replay_failed = -1, False
-    lines = (line for line in story.ledger if not story.is_excused("replayed_out_of_order", line.slice))
+    lines = [line for line in story.ledger if not story.is_excused("replayed_out_of_order", line.slice)]
     for tried, line in enumerate(_without_restarts(lines)):
         slice = line.slice
         if line.token is None:
@@ -161,10 +161,13 @@ def _replayed_out_of_order(story):
 
 def _without_restarts(lines):
     """A slice that was lost or snoozed stays in hand, so its next attempt is part of the same try."""
-    for _, group in groupby(lines, attrgetter("slice")):
-        *earlier, last = group
-        yield from (line for line in earlier if line.outcome not in ("lost", "snoozed"))
-        yield last
+    kept, next_tried = [], None
+    for line in reversed(lines):
+        if not (line.outcome in ("lost", "snoozed") and line.slice == next_tried):
+            kept.append(line)
+        if line.token is not None:
+            next_tried = line.slice
+    return kept[::-1]
 
 
 def _repeated(story):
