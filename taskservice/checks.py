@@ -1,6 +1,7 @@
 """Limits on what users pass in, and the checks that enforce them."""
 
 import dataclasses
+import json
 import math
 
 import msgspec
@@ -48,10 +49,13 @@ def encode_json(value: object, name: str) -> bytes:
     if value is None:
         return b"null"
     try:
-        if dataclasses.is_dataclass(value) or isinstance(value, msgspec.Struct):
-            value = msgspec.to_builtins(value, str_keys=True)
+        if dataclasses.is_dataclass(type(value)) or isinstance(value, msgspec.Struct):
+            value = _as_builtins(value, name)
         _check_json(value, name)
-        encoded = _encode_sorted(value)
+        try:
+            encoded = _encode_sorted(value)
+        except TypeError:  # a subclass of str, int or float, such as NumPy's float64
+            encoded = _encode_sorted(json.loads(json.dumps(value)))
     except RecursionError:
         raise ValueError(f"{name} is nested deeper than {MAX_JSON_DEPTH} levels") from None
     except UnicodeEncodeError:
@@ -59,6 +63,13 @@ def encode_json(value: object, name: str) -> bytes:
     if len(encoded) > MAX_JSON_BYTES:
         raise _too_large(name)
     return encoded
+
+
+def _as_builtins(value: object, name: str) -> object:
+    try:
+        return msgspec.to_builtins(value, str_keys=True)
+    except TypeError as error:
+        raise TypeError(f"{name} is not JSON: {error}") from None
 
 
 def _check_json(root: object, name: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
-from .catalog import delete_tasks
+from .catalog import delete_tasks, hold_key
 from .checks import check_id
 from .errors import UnknownTask
 from .model import edits
@@ -68,8 +68,14 @@ class Control(Monitoring):
         progress: Progress | None = None,
     ) -> int:
         """Run failed jobs and failed slices again: one task's, or `all` of a queue or of the store."""
-        pages = self._failed(id, all, queue)
-        return _total((self._edit_records(records, edits.retry) for records in pages), progress)
+
+        def retry(records: list[Record]) -> int:
+            for record in records:
+                if record.status == "failed":
+                    hold_key(self._store, record)
+            return self._edit_records(records, edits.retry)
+
+        return _total(map(retry, self._failed(id, all, queue)), progress)
 
     def forget(
         self,

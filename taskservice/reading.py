@@ -1,6 +1,8 @@
 """The service's reads. They need only the store, not the application."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import islice
 
 from .catalog import queue_names
 from .checks import check_count, check_id, check_name
@@ -9,12 +11,13 @@ from .engine.setup import Setup
 from .errors import ServiceClosed, UnknownTask, did_you_mean
 from .model import turns
 from .model.record import CORRUPT, ENDED, OWING, RECURRING, Entry, Record, job_shelf
-from .paging import MAX_PAGE_SIZE, LedgerToken, ledger_page, read_token, shelf_page, walk_ledger
+from .paging import MAX_PAGE_SIZE, LedgerToken, read_token, shelf_page, walk_ledger, write_token
 from .stores.base import Store
-from .times import to_datetime, to_timedelta
+from .times import SECOND, to_datetime, to_micros, to_timedelta
 from .views import JOB_STATUSES, HistoryEntry, Page, TaskState, history_entry, owed_spans, task_state
 from .writer import Writer
 
+_SKEW_ALLOWED = 60 * SECOND
 _TASK_SHELVES = {"live": [RECURRING, OWING], "owing": [OWING], "ended": [ENDED], "corrupt": [CORRUPT]}
 _WHY_OWED = {
     "owed": "waits for the task's next turn",
@@ -71,14 +74,26 @@ class Reading:
             for queue in self._queues(None)
         }
 
-    def history(self, id: str, *, page_size: int = 50, token: str | None = None) -> Page[HistoryEntry]:
-        """The ledger, newest first. The first page also shows what is running or owed and has no line yet."""
+    def history(
+        self, id: str, *, time_slice: datetime | None = None, page_size: int = 50, token: str | None = None
+    ) -> Page[HistoryEntry]:
+        """The ledger, newest first: all of it, or the lines about one slice.
+
+        The first page also shows what is running or owed and has no line yet.
+        """
         check_count(page_size, "page_size", 1, MAX_PAGE_SIZE)
         start = read_token(token, LedgerToken) if token else None
         record, now = self._record(id), self._setup.clock.micros()
         pending = [] if start else _without_lines(record, now)
-        entries, following = ledger_page(self._store, record, now, max(page_size - len(pending), 0), start)
-        return Page(pending + [history_entry(entry) for entry in entries], following)
+        lines = walk_ledger(self._store, record, now, start)
+        if time_slice is not None:
+            slice = to_micros(time_slice, "time_slice")
+            pending = [entry for entry in pending if entry.time_slice <= to_datetime(slice) <= entry.last_slice]
+            lines = _lines_about(lines, slice)
+        size = max(page_size - len(pending), 0)
+        found = list(islice(lines, size + 1))
+        following = write_token(found[size][1]) if len(found) > size else None
+        return Page(pending + [history_entry(entry) for entry, _ in found[:size]], following)
 
     def _find(self, id: str) -> Record | None:
         self._writer.flush()  # this service's own calls come first, awaited or not
@@ -129,6 +144,14 @@ def _choice(value: str, name: str, choices: Iterable[str]) -> str:
     if word not in choices:
         raise ValueError(f"unknown {name} {word[:40]!r}; {did_you_mean(word, choices)}")
     return word
+
+
+def _lines_about(lines: Iterator[tuple[Entry, LedgerToken]], slice: int) -> Iterator[tuple[Entry, LedgerToken]]:
+    for entry, token in lines:
+        if entry.slice <= slice <= (entry.last or entry.slice):
+            yield entry, token
+        elif entry.outcome in ("succeeded", "failed") and entry.at + (entry.duration or 0) < slice - _SKEW_ALLOWED:
+            return  # the rest was written before the slice came
 
 
 def _without_lines(record: Record, now: int) -> list[HistoryEntry]:

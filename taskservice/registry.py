@@ -20,7 +20,7 @@ class Registry(Declaring):
     _setup: Setup
     _registering: threading.Lock
 
-    def handler(self, name: str) -> Decorator[F]:
+    def handler(self, name: str) -> Decorator:
         """Register a function, plain or async, that takes a `Run` (in a queue with batches, a list of them)."""
         if callable(name):
             raise TypeError('give the handler a name: @service.handler("name")')
@@ -77,15 +77,14 @@ class Registry(Declaring):
             known = self._setup.queues
             self._setup.queues = known | {name: Queue(name) for name in names if name not in known}
 
-    def _declare(self, **options: Any) -> Decorator[F]:
+    def _declare(self, **options: Any) -> Decorator:
         Task("check", **options)  # a mistake shows on the decorator's line
 
         def declare(function: F) -> F:
             id = options.get("id") or getattr(function, "__name__", "")
             if not id or id == "<lambda>" or id in self._setup.declared:
                 raise ValueError(f"the schedule {id!r} needs an id of its own: pass id=")
-            register: Decorator[F] = self.handler(id)
-            register(function)
+            self.handler(id)(function)
             self._add_declaration(Task(id, **{**options, "id": id}))
             return function
 

@@ -175,4 +175,6 @@ def _retry_wait(record: Record, retry: Backoff, attempt: Attempt) -> int:
         wait = min(retry.wait * retry.factor ** (attempt.count - 1), retry.cap)
     except OverflowError:
         wait = retry.cap if retry.wait else 0
+    # Leave room below the cap, or jobs that reach it would all come back at one instant.
+    wait = min(wait, max(retry.cap / (1 + retry.jitter), retry.wait))
     return int(min(wait * (1 + retry.jitter * turns.fraction(record.id, attempt.count)), retry.cap))
