@@ -150,9 +150,12 @@ class Scanner:
                     continue
                 if pauses:
                     pauses.pop(id, None)
-                if record is None or (hint and (hint.rev, hint.wake) == (record.rev, record.wake)):
+                if record is None:
                     continue
                 mine = record.queue == self.queue and record.handler in self._handlers
+                # A write that never applied can leave a pointer with the same revision as one that did.
+                if mine and hint and (hint.rev, hint.wake, hint.handler) == (record.rev, record.wake, record.handler):
+                    continue
                 if mine and record.wake is not None and (record.lease or record.wake <= soon):
                     hints[id] = self._slices.pointer(record)
                 elif hint:

@@ -34,7 +34,9 @@ class Seal:
         return self.known
 
     def recent(self) -> int:
-        return self.read() if self._clock.monotonic() - self._read_at > _FRESH_FOR else self.known
+        # The monotonic clock stands still in a suspend.
+        age = max(self._clock.monotonic(), self._clock.micros() / SECOND - self._boot) - self._read_at
+        return self.read() if age > _FRESH_FOR else self.known
 
     def check_clock(self, now: int) -> None:
         if self._clock.manual:
