@@ -1,0 +1,147 @@
+import re
+import signal
+import socket
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from taskservice import Task
+from taskservice.dashboard import create_app, serve
+from tests.dashboard.support import client_for, text_of
+from tests.support import START, on
+
+pytestmark = on("sqlite")
+TOKEN = "correct hörse"
+BEARER = {"Authorization": f"Bearer {TOKEN}".encode()}
+PAUSE = "/actions/pause?id=secret-task"
+
+
+@pytest.fixture(autouse=True)
+def task(service):
+    service.schedule_task(START, Task("work", id="secret-task", interval=60)).run()
+
+
+@pytest.fixture
+def remote(viewer):
+    """A visitor from elsewhere. The test client opens no socket."""
+    return client_for(create_app(viewer, token=TOKEN), "https://ops.example", client=("192.0.2.7", 1))
+
+
+@pytest.mark.parametrize(
+    ("headers", "allowed"),
+    [
+        ({"Sec-Fetch-Site": "same-origin"}, True),
+        ({"Origin": "http://localhost"}, True),
+        ({"Sec-Fetch-Site": "cross-site", "Origin": "http://localhost"}, False),
+        ({"Sec-Fetch-Site": "same-site"}, False),
+        ({"Origin": "http://other.example"}, False),
+        ({"Origin": "http://localhost:3000"}, False),
+        ({"Origin": "null"}, False),
+        ({}, False),
+    ],
+)
+def test_only_the_dashboards_own_pages_may_post(service, client, headers, allowed):
+    del client.headers["Origin"]
+    assert client.post(PAUSE, headers=headers).status_code == (200 if allowed else 403)
+    assert service.get("secret-task").paused == allowed
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        *((host, 200) for host in ("localhost:8080", "LOCALHOST", "127.0.0.1:80", "[::1]:8080")),
+        *((host, 403) for host in ("other.example", "localhost.other.example", "127.0.0.1.example", "[", "")),
+    ],
+)
+def test_without_a_token_the_host_must_be_loopback(client, host, status):
+    assert client.get("/", headers={"Host": host}).status_code == status
+
+
+def test_without_a_token_the_peer_must_be_loopback(viewer):
+    page = client_for(create_app(viewer), client=("192.0.2.7", 1)).get("/")
+    assert page.status_code == 403 and "needs a token" in text_of(page)
+
+
+def test_a_token_guards_everything_but_the_verdict_of_health(service, clock, remote):
+    clock.advance(600)
+    for path in ("/", "/tasks", "/task?id=x", "/queues", "/jobs", "/nodes", "/new", "/metrics", "/nowhere"):
+        page = remote.get(path, headers={"Authorization": "Bearer wrong"})
+        assert page.status_code == 401 and "secret-task" not in page.text
+    assert remote.post(PAUSE).status_code == 401 and not service.get("secret-task").paused
+    assert remote.get("/health").json() == {"ok": False}
+    assert "secret-task" in remote.get("/health", headers=BEARER).text
+    assert remote.get("/metrics", headers=BEARER).status_code == 200
+
+
+def test_signing_in_and_out(service, remote):
+    assert "That is not the token" in text_of(remote.post("/sign-in", data={"token": "wrong"}))
+    page = remote.post("/sign-in", data={"token": f" {TOKEN}\n", "back": "tasks?q=secret"})
+    assert page.url.path == "/tasks" and "secret-task" in page.text
+    cookie = page.history[0].headers["set-cookie"]
+    assert all(flag in cookie for flag in ("HttpOnly", "Secure", "SameSite=lax")) and "correct" not in cookie
+    assert remote.post(PAUSE, headers={"Origin": "https://other.example"}).status_code == 403
+    assert remote.post(PAUSE).status_code == 200 and service.get("secret-task").paused
+    assert remote.post("/sign-out").status_code == 401
+
+
+def test_a_script_acts_with_the_token(service, remote):
+    del remote.headers["Origin"]
+    remote.post(PAUSE, headers=BEARER)
+    assert service.get("secret-task").paused
+
+
+@pytest.mark.parametrize("back", ["//other.example", "/other.example", "https://other.example", "\\other.example"])
+def test_a_form_leads_only_to_the_dashboards_pages(client, back):
+    assert client.post(PAUSE, data={"back": back}, follow_redirects=False).headers["location"] == "/"
+
+
+def test_read_only_offers_and_accepts_no_action(service, viewer):
+    client = client_for(create_app(viewer, read_only=True))
+    for path in ("/", "/tasks", "/task?id=secret-task"):
+        page = client.get(path)
+        assert "secret-task" in page.text and 'method="post"' not in page.text
+    for response in (client.post(PAUSE), client.post("/new", data={"handler": "work"}), client.get("/new")):
+        assert response.status_code == 403 and "This dashboard is read-only" in text_of(response)
+    assert not service.get("secret-task").paused and not service.jobs()
+
+
+def test_pages_cannot_be_framed_or_load_from_elsewhere(client):
+    policy = client.get("/").headers["content-security-policy"]
+    assert "default-src 'self'" in policy and "frame-ancestors 'none'" in policy
+
+
+def test_a_huge_form_is_refused(client):
+    assert client.post("/new", data={"handler": "work", "payload": "1" * 2**20}).status_code == 413
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.7", "ops.example"])
+def test_serving_beyond_loopback_needs_a_token(viewer, host, monkeypatch):
+    monkeypatch.setattr(socket, "create_server", lambda *args, **kwargs: pytest.fail("it tried to listen"))
+    with pytest.raises(ValueError, match="needs a token"):
+        serve(viewer, host=host, port=0)
+    with pytest.raises(ValueError, match="the token is empty"):
+        serve(viewer, host=host, port=0, token=" ")
+
+
+def test_a_port_that_is_taken_is_named(viewer):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(OSError, match=f"cannot serve the dashboard on 127.0.0.1:{port}"):
+            serve(viewer, port=port)
+
+
+def test_serve_answers_until_it_is_interrupted(url):
+    program = (
+        "import logging, sys, taskservice.dashboard as d; logging.basicConfig(level='INFO');"
+        "import taskservice as t; d.serve(t.TaskService(sys.argv[1]), port=0)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, url], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+/", process.stderr.readline())[0]
+            assert "secret-task" in httpx.get(address, trust_env=False, timeout=60).text
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(60), process.stderr.read()) == (0, "")
+        finally:
+            process.kill()

@@ -1,0 +1,149 @@
+"""The dashboard in headless Chromium, mounted under a prefix."""
+
+import shutil
+
+import pytest
+from fastapi import FastAPI
+from playwright.sync_api import expect, sync_playwright
+
+from taskservice import Task
+from taskservice.dashboard import create_app
+from taskservice.dashboard.words import visible
+from tests.dashboard.support import ODD_IDS, every_outcome, served, turns
+from tests.monitoring.support import store_away
+from tests.support import START, on
+
+pytestmark = on("sqlite")
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        pytest.fail("these tests need `chromium` on PATH; on Debian: apt-get install chromium", pytrace=False)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def site(viewer):
+    site = FastAPI()
+    site.mount("/ops", create_app(viewer))
+    site.mount("/locked", create_app(viewer, token="sesame"))
+    with served(site) as address:
+        yield address
+
+
+@pytest.fixture
+def page(browser, site):
+    """A tab. Its test fails on a script error, an alert, a breach of the content policy or a foreign request."""
+    faults = []
+    with browser.new_context(base_url=site) as context:
+        context.set_default_timeout(60_000)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda request: request.url.startswith(site) or faults.append(request.url))
+        yield page
+    assert faults == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_the_grid_is_live_and_a_cell_opens_its_traceback(service, clock, page):
+    every_outcome(service, clock)
+    page.goto("/ops/")
+    cells = page.locator("#grid a.cell")
+    assert "".join(cells.all_inner_texts()) == "✓↻✕\N{EN DASH}✓!"
+    assert len(set(cells.evaluate_all("all => all.map(cell => getComputedStyle(cell).backgroundColor)"))) == 5
+    cells.last.focus()
+    turns(service, clock, 1)
+    expect(cells).to_have_count(7)
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator(":focus")).to_have_attribute("title", "2031-05-01 13:06:00: succeeded")
+    page.get_by_label("13:03:00: replayed").click()
+    expect(page.locator("pre")).to_contain_text("RuntimeError: <b>no rates</b>")
+    expect(page.locator("main")).to_contain_text(service.node)
+
+
+def test_an_update_spares_what_is_being_typed_or_read(service, clock, page):
+    every_outcome(service, clock)
+    page.goto("/ops/task?id=bill")
+    page.locator("summary").first.click()
+    page.get_by_label("From").fill("2031-05-01 13:0")
+    turns(service, clock, 1)
+    expect(page.locator("#grid a.cell")).to_have_count(7)
+    expect(page.locator("details pre").first).to_be_visible()
+    page.keyboard.type("2")
+    press(page, "Backfill")
+    expect(page.locator("main")).to_contain_text("from 2031-05-01 13:02:00 to")
+    press(page, "Backfill")
+    expect(page.get_by_role("status")).to_contain_text("Backfill requested")
+
+
+def test_cancel_asks_first(service, clock, page):
+    every_outcome(service, clock)
+    page.goto("/ops/task?id=bill")
+    press(page, "Cancel")
+    page.get_by_role("link", name="Go back").click()
+    assert service.get("bill").status == "waiting"
+    press(page, "Cancel")
+    press(page, "Cancel the task")
+    expect(page.locator("h1")).to_contain_text("cancelled")
+    assert service.get("bill").status == "cancelled"
+
+
+def test_any_id_is_text_and_reaches_its_own_task(service, page):
+    for id in ODD_IDS:
+        service.schedule_task(START, Task("work", id=id, interval=60, payload=ODD_IDS)).run()
+    page.goto("/ops/tasks")
+    targets = page.locator("#grid tbody a").evaluate_all("all => all.map(link => link.href)")
+    for id, target in zip(sorted(ODD_IDS), targets, strict=True):
+        page.goto(target)
+        press(page, "Pause")
+        expect(page.get_by_role("status")).to_contain_text("Paused")
+        assert page.locator("h1 bdi").text_content() == visible(id)
+        assert service.get(id).paused
+
+
+def test_an_outage_shows_and_clears_by_itself(viewer, page):
+    page.goto("/ops/")
+    second = page.context.new_page()
+    with store_away(viewer):
+        second.goto("/ops/nodes")
+        expect(second.locator("h1")).to_have_text("The store is away")
+        expect(page.get_by_role("alert")).to_contain_text("The store is away. What you see is from 2031-05-01")
+    expect(second.locator("h1")).to_have_text("Nodes")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_signing_in_leads_to_the_page_that_was_asked_for(page):
+    page.goto("/locked/jobs?status=failed")
+    page.get_by_label("The token").fill("sesame")
+    press(page, "Sign in")
+    expect(page.locator("main")).to_contain_text("No failed jobs")
+    press(page, "Sign out")
+    expect(page.locator("h1")).to_have_text("Sign in")
+
+
+def test_a_form_on_another_origin_changes_nothing(service, clock, browser, site):
+    every_outcome(service, clock)
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.set_content(f'<form method="post" action="{site}/ops/actions/pause?id=bill"><button>Go</button></form>')
+        press(page, "Go")
+        expect(page.locator("h1")).to_have_text("Request refused")
+    assert not service.get("bill").paused
+
+
+def test_a_phone_shows_the_latest_slices(service, clock, page):
+    every_outcome(service, clock)
+    turns(service, clock, 40)
+    page.set_viewport_size({"width": 390, "height": 1600})
+    page.goto("/ops/")
+    expect(page.locator("#grid a.cell").last).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -1,0 +1,152 @@
+import random
+from datetime import timedelta
+
+import pytest
+
+from taskservice import Task
+from taskservice.dashboard.slices import Slices
+from tests.dashboard.support import cells, every_outcome, links, text_of, turns
+from tests.support import START, at, on
+
+sqlite = on("sqlite")
+
+
+def schedule(service, handler=lambda run: None, start=START, **options):
+    service.handler("work")(handler)
+    service.schedule_task(
+        start, Task("work", id="t", **({"interval": 60} if "cron" not in options else {}), **options)
+    ).run()
+
+
+def outcomes(client):
+    return list(cells(client.get("/")).values())
+
+
+def test_each_outcome_has_its_cell_and_each_cell_its_runs(service, clock, client):
+    every_outcome(service, clock)
+    overview = client.get("/")
+    assert cells(overview) == {
+        "13:02:00": "succeeded",
+        "13:03:00": "replayed",
+        "13:04:00": "failed",
+        "13:05:00": "skipped",
+        "13:06:00": "succeeded",
+        "13:07:00": "owed",
+    }
+    assert cells(client.get("/task?id=bill")) == cells(client.get("/tasks")) == cells(overview)
+    pages = [text_of(client.get(link)) for link in links(overview, "/slice")]
+    for page, (time, outcome) in zip(pages, cells(overview).items(), strict=True):
+        assert outcome in page.partition(f"{time} UTC")[2].split()[:2]
+    replayed = pages[1]
+    assert replayed.index("Attempt 2") < replayed.index("Attempt 1") < replayed.index("Traceback")
+    assert service.node in replayed and "RuntimeError: <b>no rates</b>" in replayed
+    assert "moved to the failed list" in pages[2]
+    assert "Reason paused" in pages[3]
+    assert "next turn is in 38 s" in pages[5]
+
+
+@sqlite
+def test_a_slice_runs_until_its_lease_ends(service, clock, client):
+    seen = []
+
+    def look(run):
+        if run.attempt == 1:
+            seen.extend([outcomes(client), text_of(client.get("/slice?id=t&at=2031-05-01T13:02Z"))])
+            clock.advance(11)
+            seen.append(outcomes(client))
+
+    schedule(service, look)
+    turns(service, clock, 1)
+    assert (seen[0], seen[2]) == (["running"], ["owed"])
+    assert f"running Node {service.node}" in seen[1]
+
+
+@sqlite
+def test_slices_that_no_node_has_reached_are_owed(service, clock, client):
+    schedule(service)
+    clock.advance(38)
+    assert outcomes(client) == []
+    clock.advance(timedelta(days=30, seconds=5))
+    assert outcomes(client) == ["owed"] * 40
+    assert "43,201 owed" in text_of(client.get("/"))
+
+
+@sqlite
+def test_slices_that_pass_in_a_pause_are_skipped(service, clock, client):
+    schedule(service)
+    service.pause("t")
+    clock.advance(180)
+    assert outcomes(client) == ["skipped"] * 3
+    service.resume("t")
+    assert outcomes(client) == ["skipped"] * 3
+    assert "Reason paused" in text_of(client.get("/slice?id=t&at=2031-05-01T13:03Z"))
+
+
+@sqlite
+def test_a_cron_task_shows_what_catch_up_skipped(service, clock, client):
+    schedule(service, cron="0 9,17 * * *", tz="Europe/Paris")
+    clock.advance(timedelta(days=2))
+    service.tick()
+    row = Slices(service).rows([service.get("t")], 40)[0]
+    assert [(cell.time, cell.outcome) for cell in row.cells] == [
+        (at("15:00"), "skipped"),
+        (at("07:00", 2), "skipped"),
+        (at("15:00", 2), "skipped"),
+        (at("07:00", 3), "succeeded"),
+    ]
+
+
+@sqlite
+def test_triggered_backfilled_and_retried_slices_have_cells(service, clock, client):
+    every_outcome(service, clock)
+    service.handler("fixed")(lambda run: None)
+    service.schedule_task(START, Task("fixed", id="bill", interval=60)).run()
+    service.trigger("bill"), service.retry("bill"), service.backfill("bill", at("13:01"), at("13:02"))
+    turns(service, clock, 2)
+    found = cells(client.get("/"))
+    assert [found[time] for time in ("13:01:00", "13:02:00", "13:04:00", "13:07:22")] == [
+        *("succeeded", "replayed", "replayed", "succeeded")
+    ]
+
+
+@sqlite
+def test_slices_beyond_a_long_backfill_are_not_passed_off_as_succeeded(service, clock, client):
+    schedule(service)
+    turns(service, clock, 3)
+    service.backfill("t", at("03:00"), at("13:00"))
+    service.tick()
+    assert outcomes(client)[-4:] == ["succeeded", "unknown", "unknown", "unknown"]
+    assert "✓ succeeded" in text_of(client.get("/slice?id=t&at=2031-05-01T13:03Z"))
+
+
+@sqlite
+def test_a_changed_schedule_keeps_the_old_slices(service, clock, client):
+    schedule(service)
+    turns(service, clock, 2)
+    service.schedule_task(START, Task("work", id="t", interval=20)).run()
+    turns(service, clock, 1)
+    assert cells(client.get("/")) == dict.fromkeys(
+        ["13:02:00", "13:03:00", "13:03:40", "13:04:00", "13:04:20"], "succeeded"
+    )
+
+
+@sqlite
+@pytest.mark.parametrize("failure_rate", [0, 0.1, 0.4, 1])
+def test_the_grid_agrees_with_what_the_handler_saw(service, clock, failure_rate):
+    dice, attempts = random.Random(7), {}
+
+    def flaky(run):
+        failed = dice.random() < failure_rate
+        attempts.setdefault(run.time_slice, []).append(failed)
+        assert not failed
+
+    schedule(service, flaky)
+    slices = Slices(service)
+    for _ in range(12):
+        turns(service, clock, 5)
+        expected = [
+            (time, "owed" if tries[-1] else "replayed" if len(tries) > 1 else "succeeded")
+            for time, tries in sorted(attempts.items())
+        ]
+        row = slices.rows([service.get("t")], 20)[0]
+        assert [(cell.time, cell.outcome) for cell in row.cells] == expected[-20:]
