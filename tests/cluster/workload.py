@@ -29,7 +29,7 @@ class Workload:
         ]
         self.recurring: list[Task] = []
         self.jobs: list[Task] = []
-        self.unacknowledged: list[str] = []  # these may have been stored all the same
+        self.unacknowledged = 0  # jobs that may have been stored all the same
 
     def __enter__(self):
         now = datetime.now(UTC)
@@ -47,11 +47,11 @@ class Workload:
                 return
             job = Task(
                 "work",
-                id=f"job{n}",
+                id=None if n % 3 else f"job{n}",  # Cassandra keeps generated ids in other partitions
                 queue="narrow" if n % 2 else "default",
                 payload={"seconds": 0.1, "fail_every": int(n % 5 == 0)},
             )
             try:
                 self.jobs.append(self._client.enqueue(job, delay=2 * (n % 7 == 0)).run())
             except StoreError:
-                self.unacknowledged.append(job.id)
+                self.unacknowledged += 1

@@ -30,7 +30,7 @@ class LocalCluster:
     """One to three servers on 127.0.0.1 and up, numbered from 0, with data that is removed on exit.
 
     `warm_up=True` turns on Java's optimising compiler. It pays off in a benchmark of some
-    minutes; in a short test it only competes for the cores.
+    minutes; in a short test it only competes for the cores. `settings` are added to cassandra.yaml.
     """
 
     def __init__(
@@ -42,6 +42,7 @@ class LocalCluster:
         commitlog_sync="periodic",
         heap="1G",
         warm_up=False,
+        settings=None,
     ):
         if nodes not in (1, 2, 3):
             raise ValueError(f"nodes must be 1, 2 or 3, not {nodes!r}")
@@ -55,7 +56,7 @@ class LocalCluster:
         self.hosts = [f"127.0.0.{i + 1}" for i in range(nodes)]
         self.port = port or free_port(self.hosts)
         self._storage_port = free_port(self.hosts)
-        self._heap, self._warm_up = heap, warm_up
+        self._heap, self._warm_up, self._settings = heap, warm_up, settings or {}
         self._servers: dict[int, ServerProcess] = {}
 
     def __enter__(self):
@@ -91,6 +92,10 @@ class LocalCluster:
     def kill(self, i: int) -> None:
         """SIGKILL a server. With the periodic commit log it may lose what it acknowledged."""
         self._servers.pop(i).stop()
+
+    def drain(self, i: int) -> None:
+        """Stop a server in good order, which writes its memtables to disk."""
+        self._servers.pop(i).stop(signal.SIGTERM)
 
     def start_node(self, *nodes: int) -> None:
         """Restart killed servers with their data, and wait until all that run see each other."""
@@ -164,7 +169,7 @@ class LocalCluster:
         }
         if self.commitlog_sync == "periodic":
             config["commitlog_sync_period"] = "10000ms"
-        return config
+        return config | self._settings
 
     def _command(self, config: Path) -> list:
         # Without a JMX port property, Cassandra opens none.

@@ -58,8 +58,8 @@ class ServerProcess:
                 raise ServerError(f"the server {what}. Its log ends:\n{output[-4000:]}")
             time.sleep(0.1)
 
-    def stop(self) -> None:
-        self._server.send_signal(self._stop_signal)
+    def stop(self, stop_signal=None) -> None:
+        self._server.send_signal(stop_signal or self._stop_signal)
         self._watchdog.kill()
         self._watchdog.communicate()
         self._server.wait()

@@ -1,0 +1,1 @@
+"""Real faults under steady load: `python -m tests.chaos`."""

@@ -1,0 +1,173 @@
+"""The faults. Each is over when its function returns."""
+
+import sqlite3
+import time
+from collections import Counter
+from contextlib import contextmanager
+from random import Random
+
+from tests.checker import Fault
+from tests.cluster.fleet import Fleet, Node
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * 1_000_000)
+
+
+class Stage:
+    """What faults act on, and the record of them."""
+
+    def __init__(self, fleet: Fleet, servers, nodes: int, lease: float, random: Random):
+        self.fleet, self.servers, self.lease, self.random = fleet, servers, lease, random
+        self.live = fleet.start_many(nodes)
+        self.excuses: list[Fault] = []
+        self.departures: list[tuple[str, str, float]] = []  # how, which node, when; only while all else was well
+        self.details: Counter[str] = Counter()
+
+    def victim(self) -> Node:
+        """A node, mostly in the part of a second in which it claims, runs and commits the probes."""
+        if self.random.random() < 0.8:
+            time.sleep((self.random.uniform(-0.1, 0.25) - time.time()) % 1)
+        return self.random.choice(self.live)
+
+    def a_while(self) -> None:
+        """Less than a lease, or more."""
+        time.sleep(self.lease * self.random.choice([0.3, 0.8, 1.2, 1.6]))
+
+    def replace(self, node: Node) -> None:
+        self.live[self.live.index(node)] = self.fleet.start()
+
+    @contextmanager
+    def excusing(self, what: str, node: Node | None = None, skew: bool = False):
+        """Meanwhile this node, or with none every node, may lose its leases."""
+        began = time.time()
+        yield
+        self.excuses.append(Fault(what, micros(began), micros(time.time()), node and node.name, skew))
+
+
+def kill_node(stage: Stage) -> None:
+    node = stage.victim()
+    with stage.excusing("kill", node):
+        stage.departures.append(("kill", node.name, time.time()))
+        node.kill()
+    stage.replace(node)
+
+
+def stop_node(stage: Stage) -> None:
+    """This excuses nothing: a graceful stop must repeat no run."""
+    node = stage.victim()
+    stage.departures.append(("stop", node.name, time.time()))
+    node.stop()
+    stage.replace(node)
+
+
+def freeze_node(stage: Stage) -> None:
+    node = stage.victim()
+    with stage.excusing("freeze", node):
+        node.freeze()
+        holds_all = stage.fleet.is_sqlite and _is_locked(stage.fleet)
+        stage.details["froze holding SQLite's write lock"] += holds_all
+        with stage.excusing("freeze", None if holds_all else node):
+            stage.a_while()
+            node.thaw()
+
+
+def cut_off_node(stage: Stage) -> None:
+    node = stage.victim()
+    with stage.excusing("cut off", node):
+        if node.link and stage.random.random() < 0.5:
+            stage.details["cut off silently, with its requests delivered late"] += 1
+            node.link.stall()
+        else:
+            node.cut_off()
+        stage.a_while()
+        node.reconnect()
+
+
+def skew_clock_a_little(stage: Stage) -> None:
+    """Inside the bound of a fifth of a lease, which excuses nothing."""
+    _skew(stage, stage.lease / 6)
+
+
+def skew_clock_a_lot(stage: Stage) -> None:
+    """Past that bound, and either short of the 2 s at which a node on Cassandra stops itself, or past that too."""
+    with stage.excusing("skew", skew=True):
+        _skew(stage, stage.random.choice([stage.lease / 2, stage.lease + 2]))
+
+
+def lock_file(stage: Stage) -> None:
+    with stage.excusing("locked file"), stage.fleet.file_locked():
+        stage.a_while()
+
+
+def kill_server(stage: Stage) -> None:
+    _take_down(stage, 1)
+
+
+def lose_quorum(stage: Stage) -> None:
+    _take_down(stage, 2)
+
+
+def restart_everything(stage: Stage) -> None:
+    for server in range(len(stage.servers.hosts) if stage.servers else 0):
+        with stage.excusing("server restart"):
+            stage.servers.kill(server)
+            stage.servers.start_node(server)
+    for node in list(stage.live):
+        node.stop()
+        stage.replace(node)
+
+
+def _skew(stage: Stage, seconds: float) -> None:
+    node = stage.victim()
+    node.ask("skew", stage.random.choice([-seconds, seconds]))
+    time.sleep(stage.random.uniform(1, 3))
+    node.ask("skew", 0)
+
+
+def _take_down(stage: Stage, count: int) -> None:
+    servers, node = stage.random.sample(range(len(stage.servers.hosts)), count), stage.victim()
+    with stage.excusing("server down"):
+        for server in servers:
+            stage.servers.kill(server)
+        stage.a_while()
+        if also := stage.random.random() < 0.5:
+            stage.details["killed a node while a server was down"] += 1
+            node.kill()
+        stage.servers.start_node(*servers)
+    if also:
+        stage.replace(node)
+
+
+def _is_locked(fleet: Fleet) -> bool:
+    try:
+        with fleet.file_locked(timeout=0.5):
+            return False
+    except sqlite3.OperationalError:
+        return True
+
+
+# How many of each in a hundred. A server takes long to restart, so its faults are fewer.
+_NODE_FAULTS = {
+    kill_node: 24,
+    freeze_node: 18,
+    stop_node: 16,
+    cut_off_node: 16,
+    skew_clock_a_little: 7,
+    skew_clock_a_lot: 9,
+    restart_everything: 1,
+}
+MIXES = {
+    "cassandra": {**_NODE_FAULTS, kill_server: 6, lose_quorum: 3},
+    "sqlite": {**_NODE_FAULTS, lock_file: 9},
+}
+
+
+def plan(store: str, count: int, random: Random) -> list:
+    """Every kind once, if `count` allows, and the rest in the proportions of the mix."""
+    mix = MIXES[store]
+    rest = [fault for fault, share in mix.items() for _ in range(share - 1)]
+    faults = random.sample(list(mix), len(mix))
+    while len(faults) < count:
+        faults += random.sample(rest, len(rest))
+    return random.sample(faults[:count], count)
