@@ -191,7 +191,7 @@ def _refuse_clashes(store: Store, batches: Iterator[dict[str, Record]], now: int
         present = store.read([id for id, record in batch.items() if not record.is_job])
         clashes += [id for id, record in present.items() if _merged(record, batch[id], now)]
     if clashes:
-        named = ", ".join(map(repr, clashes[:_CLASHES_NAMED])) + ", ..." * (len(clashes) > _CLASHES_NAMED)
+        named = ", ".join(map(repr, sorted(clashes)[:_CLASHES_NAMED])) + ", ..." * (len(clashes) > _CLASHES_NAMED)
         raise ValueError(
             f"this store has its own, newer {named}, without the owed slices or the pause that the export holds. "
             "Nothing was imported; --merge adds them"

@@ -27,6 +27,11 @@ def fail(message: object, code: Code = Code.FAILED) -> NoReturn:
 
 
 class Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # People put --url before the command too.
+        size = 2 if args[:1] == ["--url"] else 1 if args and args[0].startswith("--url=") else 0
+        return super().parse_args(ctx, [*args[size : size + 1], *args[:size], *args[size + 1 :]])
+
     def invoke(self, ctx: Any) -> Any:
         try:
             try:

@@ -14,7 +14,7 @@ from ..views import JOB_STATUSES, HistoryEntry, Page, SliceRange, TaskState
 from .connecting import Id, Json, QueueFilter, Url, connected, known_queue, known_task
 from .documents import print_json
 from .terminal import coloured, progress, say, table, warn
-from .wording import counted, length, moment, schedule_of, slice_range
+from .wording import counted, length, moment, retry_policy, schedule_of, slice_range
 
 T = TypeVar("T")
 Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=MAX_PAGE_SIZE, metavar="N", help="Rows on a page.")]
@@ -88,16 +88,16 @@ def show(id: Id, url: Url = None, json: Json = False) -> None:
             print_json(state)
             return
         recent = service.history(id, page_size=_FAULT_SEARCH)
-    task, lease = state.task, state.lease
+    task, lease, recurs = state.task, state.lease, state.task.interval or state.task.cron
     rows = [
         ("id", task.id),
         ("status", coloured(_status(state))),
         *_definition(task),
         ("next slice", state.next_slice and moment(state.next_slice)),
         ("next attempt", state.due and state.due != state.next_slice and moment(state.due)),
-        ("attempts", state.attempts),
+        ("attempts", not recurs and state.attempts),
         ("running", lease and f"{moment(lease.time_slice)} on {lease.node}, leased until {moment(lease.expires)}"),
-        ("complete through", state.complete_through and moment(state.complete_through)),
+        ("complete through", recurs and state.complete_through and moment(state.complete_through)),
         *_ranges("owed", state.owed),
         *_ranges("failed", state.failed),
         ("result", state.result is not None and jsonlib.dumps(state.result, ensure_ascii=False)),
@@ -234,7 +234,7 @@ def _definition(task: Task) -> list[tuple[str, object]]:
         ("catch up", task.catch_up),
         ("ordered", task.ordered and "yes"),
         ("max attempts", task.max_attempts),
-        ("retry", task.retry),
+        ("retry", task.retry and retry_policy(task.retry)),
         ("unique key", task.unique_key),
         ("version", task.version),
     ]

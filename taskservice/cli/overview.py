@@ -22,7 +22,7 @@ def status(url: Url = None, json: Json = False) -> None:
     if json:
         print_json({**vars(found), "jobs": jobs})
         return
-    _print_verdict(found)
+    _print_verdict(found, jobs)
     say()
     say(f"Store: {found.store}")
     say(f"{counted(found.tasks, 'recurring task')}, {counted(len(found.nodes), 'node')}")
@@ -81,7 +81,7 @@ def _print_problems(found: Health) -> None:
         say(f"Unhealthy: {problem}", "red")
 
 
-def _print_verdict(found: Status) -> None:
+def _print_verdict(found: Status, jobs: dict[str, dict[str, int]]) -> None:
     _print_problems(found.health)
     concerns = [
         f"{counted(count, noun)}: see `taskservice list {which}`"
@@ -94,10 +94,12 @@ def _print_verdict(found: Status) -> None:
         if count
     ]
     concerns += [
-        f"queue {queue.name!r} has work due for {length(queue.lag)}, and no node"
+        f"queue {queue.name!r} has work waiting, and no node"
         for queue in found.queues
-        if queue.lag and not queue.nodes and found.health.ok
+        if not queue.nodes and (queue.lag or jobs.get(queue.name, {}).get("waiting"))
     ]
+    if found.tasks and not found.nodes:
+        concerns.append("no node is running")
     for concern in concerns:
         say(f"Attention: {concern}", "yellow")
     if found.health.ok and not concerns:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_UNWRAPPED = 100_000
+_UNWRAPPED = 10_000_000
 _COLOURS = {
     "green": ("succeeded", "completed"),
     "cyan": ("running", "active"),
@@ -49,13 +49,14 @@ def coloured(words: str) -> Text:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], show_header: bool = True) -> None:
-    """With no headers, a list of names and values. Nothing is cut off, and in a pipe nothing wraps."""
+    """With no headers, a list of names and values. Nothing is cut off or folded, so ids and times can be copied."""
     grid = Table(box=None, pad_edge=False, show_header=show_header and bool(headers), header_style="bold")
     for header in headers or ("", ""):
         grid.add_column(header, overflow="fold")
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else Text(inert("-" if cell is None else cell)) for cell in row))
     console = _console()
+    console.size = _UNWRAPPED, 1
     with console.capture() as capture:
         console.print(grid)
     sys.stdout.writelines(f"{line.rstrip()}\n" for line in capture.get().splitlines())
@@ -77,5 +78,4 @@ def progress(label: str, counts: bool = True) -> Iterator[Callable[[int], None]]
 
 
 def _console(stderr: bool = False) -> Console:
-    stream = sys.stderr if stderr else sys.stdout
-    return _Console(file=stream, width=None if stream.isatty() else _UNWRAPPED, markup=False, highlight=False)
+    return _Console(stderr=stderr, markup=False, highlight=False)

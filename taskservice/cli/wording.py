@@ -2,7 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
+from ..retry import Retry
 from ..task import Task
+from ..times import to_timedelta
 
 _UNITS = ("d", 86400), ("h", 3600), ("m", 60), ("s", 1)
 
@@ -32,6 +34,12 @@ def slice_range(first: datetime, last: datetime, count: int | None) -> str:
 
 def counted(count: int | None, noun: str) -> str:
     return f"many {noun}s" if count is None else f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def retry_policy(retry: Retry) -> str:
+    policy = retry._backoff
+    wait, cap = length(to_timedelta(policy.wait)), length(to_timedelta(policy.cap))
+    return f"{counted(policy.times, 'time')}; the wait starts at {wait} and grows {policy.factor:g}-fold up to {cap}"
 
 
 def schedule_of(task: Task) -> str:
