@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from .checks import check_count
+from .logs import about, log
 from .model.record import Entry, Record
 from .stores.base import Position, Store
 
@@ -98,7 +99,11 @@ def walk_ledger(
         for offset, entry in enumerate(reversed(entries)):
             if logged - offset <= before:
                 yield entry, LedgerToken(rev, logged - offset)
-        chunk = store.chunk(record.id, older) if older else None
+        try:
+            chunk = store.chunk(record.id, older) if older else None
+        except (ValueError, TypeError, msgspec.DecodeError) as error:
+            log.error("the older ledger of task %r is corrupt: %s", record.id, error, extra=about(task=record.id))
+            return
         if chunk is None or chunk.expires <= now:
             return
         rev, entries, logged, older = older, chunk.entries, chunk.logged, chunk.older

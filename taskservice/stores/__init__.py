@@ -19,6 +19,8 @@ def open_store(url: str | None, options: Mapping[str, object], clock: Clock, ret
         raise TypeError(f"url must be a str, not {type(url).__name__}; pass a driver Session as session=")
     if len(url) > _MAX_URL_LENGTH:
         raise ValueError(f"the URL is longer than {_MAX_URL_LENGTH:,} characters")
+    if any("\ud800" <= character <= "\udfff" for character in url):
+        raise ValueError("the URL holds a lone surrogate, which is not Unicode text")
     scheme, separator, rest = url.removeprefix("\ufeff").strip().partition("://")
     if not separator:
         raise ValueError("the URL must start with cassandra://, sqlite:///, memory:// or a SQLAlchemy scheme")

@@ -13,11 +13,11 @@ _SWITCHES = {"yes": True, "on": True, "true": True, "no": False, "off": False, "
 
 
 def normalized(given: Mapping[str, object]) -> dict[str, object]:
-    """The options without the case of their names, or the spaces around any value but a password."""
+    """The options without the case of their names, or the spaces around any value but credentials."""
     options = {}
     for raw_name, value in given.items():
         name = raw_name.strip().lower()
-        options[name] = value.strip() if isinstance(value, str) and name != "password" else value
+        options[name] = value.strip() if isinstance(value, str) and name not in ("username", "password") else value
     return options
 
 

@@ -54,7 +54,7 @@ def parse_config(address: str, keywords: Mapping[str, object]) -> Config:
     config.keyspace = config.keyspace.strip().lower()
     if not _KEYSPACE.fullmatch(config.keyspace):
         raise ValueError("the keyspace must be a letter, then up to 47 letters, digits or underscores")
-    if (config.username is None) != (config.password is None):
+    if bool(config.username) != (config.password is not None):
         raise ValueError("give a username and a password together")
     if config.session is not None and not hasattr(config.session, "execute_async"):
         raise TypeError("session must be a cassandra-driver Session")
