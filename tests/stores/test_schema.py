@@ -1,0 +1,117 @@
+import re
+
+import pytest
+from sqlalchemy import ClauseElement, inspect, make_url
+from sqlalchemy.dialects.mssql import pyodbc
+from sqlalchemy.dialects.postgresql import psycopg
+from sqlalchemy.dialects.sqlite import pysqlite
+
+from taskservice import SchemaError, Task, TaskService
+from taskservice.stores import migrate, schema_statements
+from taskservice.stores.sql import queries, tables
+from tests.stores.support import run_sql, together
+from tests.support import on
+
+
+@pytest.fixture
+def newer_schema(url, request):
+    migrate(url, {})
+    if not url.startswith("cassandra"):
+        yield run_sql(url, "INSERT INTO taskservice_schema (version) VALUES (2)")
+        return
+    cql, keyspace = request.getfixturevalue("cql"), request.getfixturevalue("keyspace")
+    update = f"UPDATE {keyspace}.settings SET version = %s WHERE name = 'schema' IF EXISTS"
+    yield cql.execute(update, [2])
+    cql.execute(update, [1])
+
+
+def test_a_newer_schema_is_refused_by_every_way_in(newer_schema, service, url):
+    for call in (service.start, service.counts, lambda: service.enqueue(Task("work")), lambda: migrate(url, {})):
+        with pytest.raises(SchemaError, match=r"version 2, newer than the version 1 .* upgrade taskservice"):
+            call()
+
+
+@on("sqlite", "postgresql")
+@pytest.mark.parametrize("how", ["migrate", "printed statements"])
+def test_a_site_can_create_the_schema_itself(make_service, url, how):
+    service = make_service(create_schema=False)
+    with pytest.raises(SchemaError, match="taskservice migrate"):
+        service.ping()
+    assert inspect(service._store._database._engine).get_table_names() == []
+    if how == "migrate":
+        for _ in range(2):
+            migrate(f"{url}?create_schema=false", {})
+    else:
+        for statement in schema_statements(url, {}):
+            run_sql(url, statement)
+    service.handler("work")(lambda run: None)
+    service.enqueue(Task("work")).run()
+    assert service.tick() == 1
+
+
+def test_a_postgresql_role_without_ddl_rights_works(postgresql_url):
+    migrate(postgresql_url, {})
+    role = f"{make_url(postgresql_url).database}_app"
+    run_sql(postgresql_url, f"CREATE ROLE {role} LOGIN PASSWORD 'app'")
+    try:
+        run_sql(postgresql_url, f"GRANT USAGE ON SCHEMA public TO {role}")
+        run_sql(postgresql_url, f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
+        url = make_url(postgresql_url).set(username=role, password="app")
+        with TaskService(url.render_as_string(hide_password=False)) as service:
+            service.handler("work")(lambda run: None)
+            service.enqueue(Task("work")).run()
+            assert service.tick() == 1
+    finally:
+        run_sql(postgresql_url, f"DROP OWNED BY {role}; DROP ROLE {role}")
+
+
+@on("sqlite", "postgresql")
+def test_five_services_can_create_the_schema_together(make_service, url):
+    together(lambda service: service.enqueue(Task("work")).run(), [make_service() for _ in range(5)])
+    assert run_sql(url, "SELECT version FROM taskservice_schema") == [(1,)]
+    assert make_service().counts()["default"]["waiting"] == 5
+
+
+def sql_server():
+    dialect = pyodbc.dialect(paramstyle="qmark")
+    dialect.server_version_info = (15,)
+    dialect._setup_version_attributes()  # what connecting to SQL Server 2019 would do
+    return dialect
+
+
+def test_every_statement_compiles_for_sql_server():
+    statements = {name: value for name, value in vars(queries).items() if isinstance(value, ClauseElement)}
+    statements = {name: value for name, value in statements.items() if not name.startswith("_")}
+    for backwards in (False, True):
+        for bounded in (False, True):
+            statements[f"page {backwards} {bounded}"] = queries.page(backwards, bounded, row_values=False)
+    compiled = {name: str(statement.compile(dialect=sql_server())) for name, statement in statements.items()}
+    assert len(compiled) > 20
+    for name, text in compiled.items():
+        assert not re.search(r"\bLIMIT\b|FOR UPDATE|ON CONFLICT|RETURNING|\) [<>] \(", text), name
+    assert "WITH (UPDLOCK, ROWLOCK)" in compiled["READ_LOCKED"]
+    assert re.search(r"\bTOP\b|FETCH FIRST", compiled["DUE"])
+
+
+def test_the_schema_compiles_for_sql_server_within_its_limits_on_keys():
+    dialect = sql_server()
+    ddl = "\n".join(tables.schema_statements(dialect))
+    assert "IDENTITY" not in ddl
+    assert not re.search(r"\b(IMAGE|NTEXT|BLOB)\b", ddl)
+
+    def size(columns):
+        types = [column.type.compile(dialect) for column in columns]
+        lengths = [re.search(r"\((\w+)\)", name) for name in types]
+        return sum(int(n[1]) * (2 if "NVARCHAR" in t else 1) if n else 8 for t, n in zip(types, lengths, strict=True))
+
+    for table in tables.metadata.sorted_tables:
+        assert size(table.primary_key.columns) <= 900
+        assert all(size(index.columns) <= 1700 for index in table.indexes)
+
+
+@pytest.mark.parametrize("name", ["INSERT", "REWRITE", "ADVANCE", "DELETE", "ARCHIVE"])
+def test_positional_parameters_have_one_order_in_every_dialect(name):
+    statement = getattr(queries, name)
+    order = statement.compile(dialect=pysqlite.dialect()).positiontup
+    assert statement.compile(dialect=sql_server()).positiontup == order
+    assert list(statement.compile(dialect=psycopg.dialect()).bind_names.values()) == order
