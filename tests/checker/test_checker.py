@@ -139,6 +139,12 @@ def test_a_lost_slice_resumes_ahead_of_older_ones_even_after_a_pause():
     assert verdicts(EVERY_100, *in_turn(-100, -100), *lost, *run(200, 4, 4000, 4001)) == []
 
 
+@pytest.mark.parametrize(("losses", "expected"), [(2, [("replayed_out_of_order", 200)]), (3, [])])
+def test_the_attempt_after_a_third_loss_is_a_replay(losses, expected):
+    lost = [Committed("t", 100, "lost", token) for token in range(-losses, 0)]
+    assert verdicts(EVERY_100, *lost, *in_turn(-100, 200)) == expected
+
+
 def test_an_ordered_task_waits_for_its_failed_slice():
     ordered = Scheduled("t", 100, step=100, ordered=True)
     assert verdicts(ordered, *in_turn(-100, -100, 100, 200)) == []

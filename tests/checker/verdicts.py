@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from .events import FOREVER, Committed, Ended, Excused, Fault, Leased, Owed, Scheduled, Started
 
+# A slice that is lost this often in a row has failed, and waits for its replay.
+_LOSSES_A_TRY = 3
+
 
 class Violation(NamedTuple):
     verdict: str
@@ -161,13 +164,16 @@ def _replayed_out_of_order(story):
 
 def _without_restarts(lines):
     """A slice that was lost or snoozed stays in hand, so its next attempt is part of the same try."""
-    kept, next_tried = [], None
-    for line in reversed(lines):
-        if not (line.outcome in ("lost", "snoozed") and line.slice == next_tried):
-            kept.append(line)
+    following = iter([line.slice for line in lines if line.token is not None][1:])
+    losses = 0
+    for line in lines:
         if line.token is not None:
-            next_tried = line.slice
-    return kept[::-1]
+            losses += line.outcome == "lost"
+            again = next(following, None) == line.slice
+            if again and line.outcome in ("lost", "snoozed") and losses < _LOSSES_A_TRY:
+                continue
+            losses = 0
+        yield line
 
 
 def _repeated(story):
