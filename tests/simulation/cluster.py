@@ -25,9 +25,7 @@ _GLANCE = SECOND // 4
 # Overdue work is stuck once nothing has changed for this long. The slowest repair waits 30 s.
 _PATIENCE = 45 * SECOND
 _MOST_GLANCES = 1200
-# An idle node polls each queue 50 times a second at most.
-_MOST_IDLE_REQUESTS = 100
-_MOST_STEPS = 400
+_MOST_IDLE_REQUESTS = 40  # in a second, for each queue
 
 
 class Result(NamedTuple):
@@ -66,7 +64,9 @@ class Cluster:
         self.server = Server(world, random.choice([1, 2, 4]), self.witness.on_change)
         self.faults = Faults(world, theme, self.lease, self.witness)
         self.witness.trusts_clocks = not self.faults.has_wrong_clocks
-        self._size = random.choice([1, 2] if theme.clients_only else [2, 2, 3])
+        # A task whose creator never got an answer runs too, unless its write came ten minutes after its pointer.
+        self._keeps_strays = theme.stall[1] < 600 and self.witness.trusts_clocks
+        self._size = random.choice(theme.nodes)
         self._numbers = count(1)
         self._hosts = []
         self._down_until = 0
@@ -77,10 +77,11 @@ class Cluster:
         world, witness = self.world, self.witness
         for _ in range(world.random.randint(2, 6) if self.theme.events else 0):
             world.after(int(_TROUBLED_FOR * world.random.random()), self._cause_trouble)
-        while world.now < world.start + _TROUBLED_FOR:
+        while world.now < world.start + _TROUBLED_FOR and not witness.violations:
             self._glance()
         world.say("seed", "the faults stop")
         self.faults.stop()
+        self._users.enqueue_one_more()
         if self._finish_work():
             self._check_idle()
             self._check_reads()
@@ -114,13 +115,10 @@ class Cluster:
         needs_rare = self.theme.rare_handler and not troubled and not any("rare" in host.handlers for host in hosts)
         if world.now >= self._down_until and (needs_rare or len(hosts) < self._size) and world.chance(0.7):
             rare = needs_rare or (self.theme.rare_handler and world.chance(0.2))
-            name, workers = f"node{next(self._numbers)}", world.random.choice([1, 2, 4])
+            name, workers = f"node{next(self._numbers)}", world.random.choice(self.theme.workers)
             self._hosts.append(Host(self, name, ["common", "rare"][: 1 + rare], workers))
-        before = [(host, host.steps) for host in self._hosts]
+        self._users.retry_dead_calls()
         world.run_for(_GLANCE)
-        for host, steps in before:
-            if host.steps - steps > _MOST_STEPS:
-                self.witness.report("spinning", host.name, f"{host.steps - steps} steps in a quarter of a second")
 
     def _cause_trouble(self):
         world, hosts = self.world, self._serving()
@@ -140,12 +138,12 @@ class Cluster:
             if witness.violations:
                 return False
             waking = {id: record.wake for id, record in witness.records.items() if record.wake is not None}
-            owed = {id: wake for id, wake in waking.items() if id in witness.acknowledged}
-            callers = [process for process in self._users.calls.values() if process.alive]
-            if not (owed or callers or self.server.delayed):
+            owed = {id: wake for id, wake in waking.items() if id in witness.acknowledged or self._keeps_strays}
+            coming = [*owed.values(), *self._users.next_moves(), *self.server.delayed.values()]
+            if not coming:
                 return True
             # With nothing to do for minutes, the whole cluster sleeps through most of them.
-            ahead = min([*owed.values(), *(caller.frozen_until for caller in callers), *self.server.delayed.values()])
+            ahead = min(coming)
             if ahead > world.now + 60 * SECOND and world.now > witness.changed_at + 6 * SECOND:
                 self._skip(ahead - world.now - world.random.choice([1, 8]) * SECOND)
             overdue = [id for id, wake in owed.items() if wake < world.now - _PATIENCE]
@@ -163,11 +161,15 @@ class Cluster:
         self.witness.changed_at = self.world.now
 
     def _check_idle(self):
-        before = [(host, host.session.requests) for host in self._serving()]
-        self.world.run_for(SECOND)
-        for host, requests in before:
-            if (sent := host.session.requests - requests) > _MOST_IDLE_REQUESTS * (len(self.queues) + 1):
-                self.witness.report("spinning", host.name, f"{sent} requests in an idle second")
+        """Upkeep comes in bursts, so one calm second is enough."""
+        busy = self._serving()
+        for _ in range(5):
+            before = {host: host.session.requests for host in busy}
+            self.world.run_for(SECOND)
+            most = _MOST_IDLE_REQUESTS * len(self.queues)
+            if not (busy := [host for host in busy if host.session.requests - before[host] > most]):
+                return
+        self.witness.report("spinning", busy[0].name, f"more than {most} requests a second, with nothing to do")
 
     def _check_reads(self):
         """What a new client reads must be what the witness saw."""

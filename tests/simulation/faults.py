@@ -8,7 +8,8 @@ from .tables import plan_of
 from .themes import PROCESS
 
 _OFTEN_RUN = [query for query in Query if query.name.endswith(("TASK", "TASKS", "SLICE", "AGENDA", "SEAL", "SHELVE"))]
-_POLLS = (Query.READ_AGENDA,)
+_WEIGHTS = {Query.READ_AGENDA: 0.1, Query.READ_NOTE: 0.3, Query.DELETE_TASK: 4}
+_SECOND_BLOWS = [(), (Query.CREATE_TASK, Query.UPDATE_TASK), (Query.ADD_TO_SLICE,)]
 
 
 class Faults:
@@ -18,11 +19,12 @@ class Faults:
         self._lease = lease
         self._witness = witness
         self._wrong_since = {}  # processes whose clocks are beyond the skew bound
+        self._second_blows = set()
         random = world.random
         aim = [Query[name] for name in theme.aim] or _OFTEN_RUN
         self._rates = dict.fromkeys(Query, 0.002)
         for query in random.sample(aim, min(len(aim), 3)):
-            self._rates[query] = 0.01 if query in _POLLS else 0.3 if theme.clients_only else random.uniform(0.03, 0.2)
+            self._rates[query] = random.uniform(0.03, 0.2) * _WEIGHTS.get(query, 2.5 if theme.clients_only else 1)
         self._fates = random.sample(theme.fates, random.randint(1, len(theme.fates))) if theme.fates else []
         self.latency = random.choice([1000, 4000, 20_000])
         self.active = True
@@ -31,11 +33,15 @@ class Faults:
     def before(self, process, query):
         """The fate of a request, after whatever befalls its sender first."""
         world = self._world
+        if (process, query) in self._second_blows:
+            return self._second_blow(process, query)
         if not (self.active and self._fates and world.random.random() < self._rates[query]):
             return None
         if self._theme.clients_only and not process.name.startswith("client"):
             return None
         fate = world.random.choice(self._fates)
+        if self._theme.clients_only and fate != "crash":
+            self._second_blows.update((process, query) for query in world.random.choice(_SECOND_BLOWS))
         if fate in PROCESS:
             if world.chance(0.5):
                 return fate
@@ -44,13 +50,22 @@ class Faults:
         self._record(process, fate, SECOND)
         return "refused" if plan_of(query).verb == "SELECT" else fate
 
+    def _second_blow(self, process, query):
+        """Each step of placing a task covers for the others, so it takes two faults to test one."""
+        self._second_blows.discard((process, query))
+        if query is not Query.ADD_TO_SLICE:
+            return "crash"
+        self.hit(process, "freeze", self._world.between(6, 10))
+        process.sleep(0)
+        return None
+
     def strike(self, process, kind):
         """Hit the calling thread's process, here and now."""
         self.hit(process, kind)
         process.sleep(0)
 
     def around_handler(self, process):
-        if self.active and self._theme.events and self._world.chance(0.06):
+        if self.active and self._theme.events and self._world.chance(0.15 if self.has_wrong_clocks else 0.06):
             kind = self._world.random.choice(self._theme.events)
             if kind in ("crash", "freeze", "step", "jump"):
                 self.strike(process, kind)

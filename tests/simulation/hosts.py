@@ -18,6 +18,7 @@ from .network import SimulatedSession
 from .world import Process
 
 _STEP_TAKES = 200
+_MOST_RESTLESS = 100
 
 
 class Client(Process):
@@ -42,7 +43,6 @@ class Host(Client):
         setup = Setup(self.store, self, name, workers, cluster.lease, cluster.retention, _Watchdog(cluster, name))
         setup.handlers, setup.queues = dict.fromkeys(handlers, self._handle), cluster.queues
         self.node = Node(setup, _Pool(setup, self))
-        self.steps = 0
         self._nudged = False
         self._waiting = False
         self._thread = self.spawn(self._serve)
@@ -62,12 +62,15 @@ class Host(Client):
         self.spawn(lambda: (self.node.drain(), self.nudge()))
 
     def _serve(self):
-        node = self.node
+        node, witness = self.node, self.cluster.witness
+        restless, since = 0, self.world.now
         while True:
             self._nudged = False
             was_draining = node.draining
             pause = node.step()
-            self.steps += 1
+            restless, since = (0, self.world.now) if pause or witness.changed_at > since else (restless + 1, since)
+            if restless == _MOST_RESTLESS:
+                witness.report("spinning", self.name, f"{restless} steps with no pause, and no task changed")
             if was_draining and node.is_idle:
                 break
             self._waiting = not self._nudged

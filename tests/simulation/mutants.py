@@ -124,7 +124,7 @@ MUTANTS = [
         "the seal is checked after the pointer", edited(Changes._prepare, "if item[0].slot <= sealed", "if False"), 11
     ),
     Mutant("the seal is checked after the record", edited(Changes._finish, "if record.slot <= sealed", "if False"), 13),
-    Mutant("the seal is checked after a repair", edited(Slices.place, "if slice <= sealed", "if False"), 2),
+    Mutant("the seal is checked after a repair", edited(Slices.place, "if slice <= sealed", "if False"), 13),
     Mutant("a repeated call places its task", edited(Changes.apply, "changes, confirm)", "changes, False)"), 13),
     # Closing slices
     Mutant(
@@ -132,11 +132,11 @@ MUTANTS = [
         edited(Seal.advance, "run_one(self._session, Query.SEAL, target, target)", "pass"),
         11,
     ),
-    Mutant("a sealed slice is read again", edited(Closer.close_some, "scanner.load(parts)", "[]"), 1),
+    Mutant("a sealed slice is read again", edited(Closer.close_some, "scanner.load(parts)", "[]"), 15),
     Mutant("closing repairs pointers", edited(Closer._carry_out, "repairs.records.values()", "[]"), 1),
     Mutant("closing waits for a slow writer", edited(Closer._carry_out, "place(repairs.later)", "place([])"), 11),
     Mutant("closing fences a dead writer", edited(Closer._carry_out, "if repairs.fence:", "if False:"), 12),
-    Mutant("closing keeps what waits for a worker", edited(Closer._repair, "waiting.add(id(pointer))", "pass"), 1),
+    Mutant("closing keeps what waits for a worker", edited(Closer._repair, "waiting.add(id(pointer))", "pass"), 15),
     Mutant("closing parks what no node handles", returning(Slices, "park"), 9),
     Mutant("a wrong clock does not seal", returning(Seal, "check_clock"), 4),
     # Policies
@@ -150,7 +150,7 @@ MUTANTS = [
         edited(turns.pick, "if owed and turn_open and", "if owed and turn_open and not has_current and"),
         6,
     ),
-    Mutant("a pause holds the slice in hand", edited(runs._lease_next, " or record.is_held", ""), 5),
+    Mutant("a pause holds the slice in hand", edited(runs._lease_next, " or record.is_held", ""), 6),
     Mutant("the ledger is archived before it is trimmed", returning(Changes, "_archive"), 6),
     Mutant("slots are shared between nodes", edited(Slots.ask, "limit - sum(", "limit - 0 * sum("), 7),
     Mutant("no lease outlasts its slot", edited(Claimer._take, "if queue.max_concurrency else", "if False else"), 7),

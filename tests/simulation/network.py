@@ -96,7 +96,10 @@ class SimulatedSession:
 
 def _describe(request, answer, fate):
     def short(values):
-        return " ".join("..." if isinstance(value, bytes) and len(value) > 34 else str(value) for value in values)
+        return " ".join(
+            "..." if isinstance(value, bytes) and not value.replace(b"-", b"").isalnum() else str(value)
+            for value in values
+        )
 
     sent = "; ".join(f"{query.name} {short(parameters)}" for query, parameters in request.statements)
     rows = "; ".join(map(short, answer or ()))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 PROCESS = ("crash", "freeze")
 WRITES = ("refused", "timed out", "late", "accepted", "resent")
-CONTROLS = ("pause", "resume", "cancel", "trigger", "update", "schedule", "backfill", "give_up", "retry")
+CONTROLS = ("pause", "resume", "cancel", "trigger", "update", "schedule", "backfill", "give_up", "retry", "forget")
 
 
 class Theme(NamedTuple):
@@ -17,6 +17,9 @@ class Theme(NamedTuple):
     clients_only: bool = False  # spare the nodes, which then close slices under a stalled client
     schedules: tuple[int, int] = (1, 3)
     jobs: tuple[int, int] = (2, 6)
+    jobs_within: float = 1  # the share of the troubled time in which they fall due
+    nodes: tuple[int, ...] = (2, 2, 3)
+    workers: tuple[int, ...] = (1, 2, 4)
     failures: float = 0.15
     long_runs: float = 0.08
     limited: bool = False  # a queue with max_concurrency
@@ -26,25 +29,48 @@ class Theme(NamedTuple):
     short_retention: bool = False
 
 
-_PLACING = ("ADD_TO_SLICE", "ADD_TO_AGENDA", "CREATE_TASK", "UPDATE_TASK")
+_PLACING = ("ADD_TO_SLICE", "CREATE_TASK", "UPDATE_TASK")
 _NOTES = ("READ_NOTE", "CREATE_NOTE", "UPDATE_NOTE", "CREATE_TASK")
+_CLIENTS = Theme("", (*PROCESS, "late"), (), ("pause",), aim=_PLACING, clients_only=True, nodes=(1, 2))
 
 THEMES = [
     Theme("no faults", events=("step", "restart"), controls=CONTROLS, failures=0.3, long_runs=0.15),
     Theme("crashes", ("crash",), ("crash", "restart", "blackout")),
-    Theme("freezes", ("freeze",), ("freeze", "cut off", "step"), long_runs=0.3, stall=(0.3, 3)),
+    Theme("freezes", ("freeze",), ("freeze", "cut off", "step"), long_runs=0.5, stall=(0.3, 3), schedules=(2, 4)),
     Theme("writes", WRITES, ("cut off",), ("trigger", "pause", "resume"), aim=("CREATE_TASK", "UPDATE_TASK")),
-    Theme("clocks", PROCESS, ("jump", "step"), ("trigger", "pause", "resume", "update")),
+    Theme("clocks", PROCESS, ("jump", "step"), ("trigger", "pause", "resume", "update"), jobs=(4, 8)),
     Theme("controls", PROCESS + WRITES, ("crash",), CONTROLS, failures=0.3),
-    Theme("replays", PROCESS, ("restart",), schedules=(2, 3), jobs=(0, 1), failures=0.55),
-    Theme("limits", PROCESS + WRITES, ("freeze", "step"), aim=_NOTES, schedules=(0, 1), jobs=(8, 12), limited=True),
+    Theme("replays", PROCESS, ("restart",), ("pause",), schedules=(2, 3), jobs=(0, 1), failures=0.55),
+    Theme(
+        "limits",
+        ("freeze", *WRITES),
+        ("freeze", "step", "crash"),
+        stall=(0.05, 2.5),
+        aim=("READ_NOTE", "UPDATE_NOTE"),
+        schedules=(0, 1),
+        jobs=(10, 16),
+        jobs_within=0.2,
+        nodes=(3,),
+        long_runs=0.4,
+        limited=True,
+    ),
     Theme("keys", PROCESS + WRITES, (), ("cancel",), aim=_NOTES, schedules=(0, 0), jobs=(8, 14), unique=True),
     Theme("deploys", PROCESS + WRITES, ("restart",), ("update", "schedule"), rare_handler=True),
-    Theme("purges", PROCESS + WRITES, ("restart",), ("cancel", "schedule"), unique=True, short_retention=True),
-    Theme("slow clients", (*PROCESS, "late"), (), ("pause", "resume"), (3, 9), _PLACING, True, jobs=(4, 8)),
-    Theme("slower clients", ("freeze", "late"), (), ("pause", "resume"), (14, 26), _PLACING, True, (2, 3), (1, 3)),
-    Theme("downtime", ("freeze", "late"), ("blackout",), ("pause", "resume"), (610, 8000), _PLACING, True),
+    Theme(
+        "purges",
+        ("freeze", "late", "timed out"),
+        ("restart",),
+        ("cancel",),
+        aim=("DELETE_TASK",),
+        schedules=(2, 4),
+        unique=True,
+        short_retention=True,
+    ),
+    _CLIENTS._replace(name="slow clients", stall=(4, 10), jobs=(4, 8), jobs_within=0.4),
+    _CLIENTS._replace(name="slower clients", stall=(18, 30), schedules=(3, 4), jobs=(0, 1)),
+    _CLIENTS._replace(name="long stalls", stall=(620, 8000), jobs=(4, 8)),
     Theme("batches", PROCESS + WRITES, ("restart",), ("cancel",), schedules=(0, 1), jobs=(6, 12), batched=True),
+    Theme("busy", PROCESS + WRITES, (), ("update", "trigger"), jobs=(6, 10), nodes=(1, 2), workers=(1,), long_runs=0.7),
     Theme(
         "everything",
         PROCESS + WRITES,

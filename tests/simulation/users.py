@@ -22,17 +22,31 @@ class Users:
         self._world = world = cluster.world
         self._duration = duration
         self._definitions = {}
-        self.calls = {}  # those in progress, with their processes
+        self._calls = {}  # those in progress: their processes, and how to repeat them
+        self._planned = []  # when calls will begin
         theme, random = cluster.theme, world.random
         for number in range(random.randint(*theme.schedules)):
             self._later(0.3, self._schedule, [self._recurring(f"every{number}")])
         jobs = [self._job(number) for number in range(random.randint(*theme.jobs))]
         while jobs:
             size = 1 if theme.unique else random.choice([1, 1, 4])
-            self._later(0.4 if theme.unique else 0.8, self._schedule, jobs[:size])
+            self._later(0.4 if theme.unique else 0.8 * theme.jobs_within, self._schedule, jobs[:size])
             del jobs[:size]
         for _ in range(random.randint(5, 16) if theme.controls else 0):
             self._later(1, self._control, random.choice(theme.controls))
+
+    def enqueue_one_more(self):
+        """However the faults have left the store, it must take new work."""
+        self._plan(SECOND, _TRIES, self._schedule, ([self._define("last", Rules(), self._world.now + SECOND)],))
+
+    def next_moves(self):
+        return self._planned + [process.frozen_until for process, _ in self._calls.values()]
+
+    def retry_dead_calls(self):
+        for call, (process, repeat) in list(self._calls.items()):
+            if not process.alive:
+                del self._calls[call]
+                repeat()
 
     def _recurring(self, id):
         world, choice = self._world, self._world.random.choice
@@ -50,7 +64,7 @@ class Users:
         world, theme = self._world, self._cluster.theme
         retry = Backoff(world.random.randint(0, 4), world.between(0, 1), 1.5, 2 * SECOND, 0.2)
         key = world.random.choice(["a", "a", "b", None]) if theme.unique else None
-        time = world.start + int(self._duration * world.random.random())
+        time = world.start + int(self._duration * theme.jobs_within * world.random.random())
         generated = key is not None or world.chance(0.5)
         id = f"job-{world.start + number:015x}-{number:014x}" if generated else f"once{number}"
         return self._define(id, Rules(retry=retry, unique_key=key), time, generated)
@@ -70,24 +84,31 @@ class Users:
 
     def _later(self, share, action, *arguments):
         """Somebody makes this call, within the given share of the troubled time."""
-        world = self._world
-        world.after(int(self._duration * share * world.random.random()), self._begin, _TRIES, action, arguments)
+        self._plan(int(self._duration * share * self._world.random.random()), _TRIES, action, arguments)
+
+    def _plan(self, delay, tries, action, arguments):
+        self._planned.append(self._world.now + delay)
+        self._world.after(delay, self._begin, tries, action, arguments)
 
     def _begin(self, tries, action, arguments):
-        process = self._cluster.caller()
+        world, process = self._world, self._cluster.caller()
+        self._planned.remove(world.now)
+
+        def repeat():
+            if tries > 1 and world.chance(0.6):
+                self._plan(world.random.choice([0, self._cluster.faults.stall()]), tries - 1, action, arguments)
 
         def call():
             try:
                 action(process, *arguments)
             except StoreError as error:
-                self._world.say(process.name, f"the call raises {error!r}")
-                if tries > 1 and self._world.chance(0.6):
-                    self._begin(tries - 1, action, arguments)
+                world.say(process.name, f"the call raises {error!r}")
+                repeat()
             except Exception as error:
                 self._cluster.crashed(process.name, error)
-            del self.calls[call]
+            del self._calls[call]
 
-        self.calls[call] = process
+        self._calls[call] = process, repeat
         process.spawn(call)
 
     def _schedule(self, process, requests):
@@ -111,6 +132,8 @@ class Users:
             known = [request for request in known if not request.generated_id]
         elif kind == "backfill" or (world.chance(0.6) and self._cluster.theme.schedules[0]):
             known = [request for request in known if request.rules.grid]
+        if kind in ("retry", "forget"):
+            known = [self._definitions[id] for id, record in witness.records.items() if _has_failed(record)]
         if kind == "resume":
             known = [request for request in known if getattr(witness.records.get(request.id), "paused", False)]
         if not known:
@@ -119,12 +142,26 @@ class Users:
         if kind == "update":
             self._schedule(process, [self._updated(request)])
         elif kind == "schedule":
-            self._schedule(process, [replace(request, time=process.micros()) if request.rules.grid else request])
+            self._schedule_again(process, request)
+        elif kind == "forget":
+            self._forget(process, request)
         else:
             self._edit(process, kind, request.id)
-            if kind == "pause" and world.chance(0.7):
-                process.sleep(world.between(0, 4))
-                self._edit(process, "resume", request.id)
+            delay = world.between(0, 6)
+            if kind == "pause" and world.chance(0.8):
+                self._plan(delay, _TRIES, self._edit, ("resume", request.id))
+            elif kind == "cancel" and request.rules.grid and world.chance(0.7):
+                self._plan(delay, _TRIES, self._schedule_again, (request,))
+
+    def _schedule_again(self, process, request):
+        self._schedule(process, [replace(request, time=process.micros()) if request.rules.grid else request])
+
+    def _forget(self, process, request):
+        """Delete a failed job, and use its id again."""
+        self._world.say(process.name, f"calls forget on {request.id}")
+        records = [record for record in process.store.read([request.id]).values() if record.status == "failed"]
+        if catalog.delete_tasks(process.store, records, _has_failed) and not request.generated_id:
+            self._plan(self._world.between(0, 0.5), _TRIES, self._schedule_again, (request,))
 
     def _updated(self, request):
         world = self._world
@@ -150,3 +187,7 @@ class Users:
         self._world.say(process.name, f"{kind} on {id} returns {changed}")
         if changed != bool(call.applied):
             witness.report("misreported", id, f"{kind} returned {changed}, and changed it {len(call.applied)} times")
+
+
+def _has_failed(record):
+    return record.status == "failed" or any(span.kind == "failed" for span in record.spans)

@@ -134,7 +134,7 @@ class Witness:
         if old is None:
             self._on_creation(new)
         if new.is_job:
-            if old is None or old.current.slice != new.current.slice:
+            if old is None or (new.status == "live" and old.current.slice != new.current.slice):
                 if old:
                     schedules.pop()
                 schedules.append(Scheduled(id, request.time if request else new.current.slice))
