@@ -44,7 +44,7 @@ class TaskRows:
         for rows in run_all(self._session, requests):
             for key, rev, data in rows:
                 id = key.decode()
-                records[id] = decode(id, rev, data)
+                records[id] = decode(id, rev or 0, data)
         return records
 
     def swap(self, writes: Sequence[Write]) -> tuple[list[Write], list[Write], list[Write], StoreError | None]:
@@ -74,15 +74,16 @@ class TaskRows:
             wave = start = size = 0
             statements: list[Statement] = []
             for end, (id, old, new) in enumerate(members, 1):
+                rev = (old.rev or None) if old else None  # a damaged row may have none
                 if new is None:
-                    statements.append((Query.DELETE_TASK, (bucket, shard, id.encode(), old and old.rev)))
+                    statements.append((Query.DELETE_TASK, (bucket, shard, id.encode(), rev)))
                 else:
                     data = encode(new)
                     size += len(data)
                     if old is None:
                         statements.append((Query.CREATE_TASK, (bucket, shard, id.encode(), new.rev, data)))
                     else:
-                        statements.append((Query.UPDATE_TASK, (new.rev, data, bucket, shard, id.encode(), old.rev)))
+                        statements.append((Query.UPDATE_TASK, (new.rev, data, bucket, shard, id.encode(), rev)))
                 if end == len(members) or end - start >= _ROWS_A_REQUEST or size >= _BYTES_A_BATCH:
                     waves[wave].append((members[start:end], statements))
                     wave, start, size, statements = wave + 1, end, 0, []

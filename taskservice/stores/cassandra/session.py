@@ -4,7 +4,7 @@ import os
 import ssl
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -73,9 +73,13 @@ class DriverSession(ForkAware):
                 ) if _has_profiles(session) else EXEC_PROFILE_DEFAULT  # fmt: skip
                 self._shards = self._check_schema(session)
             except Exception as error:
+                failure = self._failure(error)
                 if cluster:
+                    known = sorted(_servers(cluster))
+                    if known and (wanted := self._config.datacenter) and wanted not in known:
+                        failure = StoreError(f"{self.description}: no datacenter {wanted!r}, only {', '.join(known)}")
                     cluster.shutdown()
-                raise self._failure(error) from None
+                raise failure from None
             self._session = session
 
     def close(self) -> None:
@@ -139,7 +143,8 @@ class DriverSession(ForkAware):
     def _failure(self, error: Exception) -> StoreError:
         if isinstance(error, StoreError):
             return error
-        causes = error.errors.values() if isinstance(error, NoHostAvailable) else [error]
+        by_host = error.errors if isinstance(error, NoHostAvailable) else None
+        causes = by_host.values() if isinstance(by_host, dict) else [error]
         message = "; ".join(dict.fromkeys(f"{type(cause).__name__}: {cause}" for cause in causes))
         if self._config.password:
             message = message.replace(self._config.password, "***")
@@ -193,18 +198,34 @@ class DriverSession(ForkAware):
         statements = self.schema()
         if config.keyspace in session.cluster.metadata.keyspaces:
             del statements[0]  # the role may have no right to create keyspaces
-        elif not isinstance(config.replication, dict):
-            hosts = session.cluster.metadata.all_hosts()
-            datacenter = config.datacenter or self._execute(session, "SELECT data_center FROM system.local")[0][0]
-            size = sum(host.datacenter == datacenter for host in hosts)
-            factors = {datacenter: int(config.replication or min(size, 3))}
-            statements[0] = schema.keyspace_statement(config.keyspace, factors)
+        else:
+            statements[0] = schema.keyspace_statement(config.keyspace, self._replication(session))
         for statement in statements:
             self._execute(session, statement)
+
+    def _replication(self, session: Any) -> dict[str, int]:
+        config, servers = self._config, _servers(session.cluster)
+        if isinstance(config.replication, dict):
+            factors = config.replication
+        else:
+            local = config.datacenter or self._execute(session, "SELECT data_center FROM system.local")[0][0]
+            factors = {local: int(config.replication or min(servers[local], 3))}
+        for datacenter, factor in factors.items():
+            # A keyspace that has no quorum would still be in the way once the URL is corrected.
+            if servers[datacenter] <= factor // 2:
+                raise StoreError(
+                    f"{self.description}: replication {factor} needs at least {factor // 2 + 1} servers "
+                    f"in {datacenter!r}, which has {servers[datacenter]}"
+                )
+        return factors
 
     def _execute(self, session: Any, text: str, timeout: float = _SCHEMA_TIMEOUT) -> Rows:
         statement = SimpleStatement(text, consistency_level=self._quorum, serial_consistency_level=self._serial)
         return _rows(session.execute(statement, timeout=timeout, execution_profile=self._profile))
+
+
+def _servers(cluster: Any) -> Counter[str]:
+    return Counter(host.datacenter for host in cluster.metadata.all_hosts() if host.datacenter)
 
 
 def _has_profiles(session: Any) -> bool:

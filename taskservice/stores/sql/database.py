@@ -194,7 +194,8 @@ def _parse(text: str, keywords: Mapping[str, object]) -> tuple[URL, SqlOptions]:
         url = make_url(text)
     except (exc.ArgumentError, ValueError):
         raise ValueError("the URL is not valid: expected scheme://user:password@host:port/database") from None
-    if "@" in (url.host or ""):
+    after_user = text.partition("://")[2].partition(":")[2]
+    if "@" in (url.host or "") or (url.password is not None and after_user.count("@") > 1):
         raise ValueError("the URL's password holds an @: write it as %40")
     if url.drivername == "memory":
         if url.host or url.database:
