@@ -109,7 +109,7 @@ class Runner:
             kept = None if result is None else self._kept(result, runs[0])
             work.reports = [Report(run._token, "succeeded", started, duration, None, kept) for run in runs]
         elif isinstance(error, Snooze):
-            work.reports = [Report(run._token, "snoozed", started, duration, delay=error.delay) for run in runs]
+            work.reports = [Report(run._token, "snoozed", started, duration, delay=error._micros) for run in runs]
         else:
             work.error, text, fatal = error, describe(error), isinstance(error, Fail)
             work.reports = [Report(run._token, "fatal" if fatal else "failed", started, duration, text) for run in runs]
