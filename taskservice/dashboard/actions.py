@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..errors import UnknownTask
+from ..errors import StoreError, UnknownTask
 from ..parsing import optional_duration, parse_time
 from ..service import TaskService
 from ..task import Task
@@ -101,7 +101,10 @@ class Actions:
                 return render(request, "confirm.html", question=question, form=form, back=address("task", id=task.id))
             stored = self._service.schedule_task(start, task).run()
         except ValueError as error:
-            return render(request, "new.html", 400, form=form, error=str(error))
+            return render(request, "new.html", 400, form=form, error=f"Not stored: {error}")
+        except StoreError as error:
+            text = f"The store is away, and may or may not have the task: {error}"
+            return render(request, "new.html", 503, form=form, error=text)
         self._after()
         when = f" It is due at {timestamp(stored.time_slice)} UTC." if stored.time_slice else ""
         outranked = existing and existing.task.version > 0 and stored.version > 0

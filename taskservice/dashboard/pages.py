@@ -80,7 +80,8 @@ class Pages:
     def task(self, request: Request) -> Response:
         state, token = self._state(request), request.query_params.get("page")
         history = self._service.history(state.id, page_size=25, token=token)
-        cells = [] if is_job(state.task) else self._slices.rows([state], _TASK_PAGE_SLICES)[0].cells
+        rows = [] if is_job(state.task) else self._slices.rows([state], _TASK_PAGE_SLICES)
+        state, cells = (rows[0].state, rows[0].cells) if rows else (state, [])
         lines = [cells[max(end - COLUMNS, 0) : end] for end in range(len(cells), 0, -COLUMNS)]
         return render(request, "task.html", state=state, history=history, lines=lines[::-1], is_first_page=not token)
 

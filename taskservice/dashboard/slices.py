@@ -16,7 +16,7 @@ from ..paging import walk_ledger
 from ..service import TaskService
 from ..stores.base import Store
 from ..times import SECOND, to_datetime, to_micros
-from ..views import HistoryEntry, TaskState, history_entry, owed_spans
+from ..views import HistoryEntry, TaskState, history_entry, owed_spans, task_state
 
 OUTCOMES = ("succeeded", "replayed", "running", "owed", "failed", "skipped")
 UNKNOWN = "unknown"
@@ -39,9 +39,7 @@ class Row:
 
     @property
     def owed(self) -> int:
-        """How many slices it owes. One that has only just fallen due does not make a task late."""
-        late = any(cell.outcome == "owed" for cell in self.cells)
-        return sum(span.count or MOST_COUNTED for span in self.state.owed) if late else 0
+        return sum(span.count or MOST_COUNTED for span in self.state.owed)
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,11 @@ class Slices:
         """The latest `width` slices of each task, at the cost of `width` reads a task at most."""
         records = self._service._store.read([state.id for state in states]) if states else {}
         now = self._service._setup.clock.micros()
-        return [Row(state, self._cells(records.get(state.id), width, now)) for state in states]
+        return [
+            Row(_as_shown(record, now, state.orphaned), self._cells(record, width, now))
+            for state in states
+            if (record := records.get(state.id))
+        ]
 
     def held_up(self, ids: Sequence[str]) -> list[TaskState]:
         """Those of these running tasks whose next slice has come meanwhile."""
@@ -103,8 +105,8 @@ class Slices:
         archive = cast(Store, _Rationed(self, most_chunks))
         return (entry for entry, _ in walk_ledger(archive, record, now))
 
-    def _cells(self, record: Record | None, width: int, now: int) -> list[Cell]:
-        if record is None or record.rules.grid is None or record.status == "corrupt":
+    def _cells(self, record: Record, width: int, now: int) -> list[Cell]:
+        if record.rules.grid is None or record.status == "corrupt":
             return []
         unsettled = _unsettled(record, now, width, until=now)
         late = turns.overdue(record, now)
@@ -139,6 +141,17 @@ class _Rationed:
         return self._slices.chunk(id, rev) if self._left >= 0 else None
 
 
+def _as_shown(record: Record, now: int, orphaned: bool) -> TaskState:
+    """The state, in which a slice that is about to start is next and not owed."""
+    late = turns.overdue(record, now)
+    as_of = late.last - 1 if late and _is_about_to_start(record, late.last, now) else now
+    return task_state(record, as_of, [], orphaned)
+
+
+def _is_about_to_start(record: Record, slice: int, now: int) -> bool:
+    return not record.paused and turns.due_time(record, slice) > now - _GRACE
+
+
 def _unsettled(record: Record, now: int, width: int, until: int) -> dict[int, str]:
     """The slices that the record itself answers for: of each range, the last `width` up to `until`."""
     ranges = [(span, "owed") for span in owed_spans(record, now)]
@@ -151,7 +164,7 @@ def _unsettled(record: Record, now: int, width: int, until: int) -> dict[int, st
         for span, outcome in ranges
         for slice in _back_from(span.grid, span.first, span.last, width + 1, until)
     }
-    if late and not record.paused and turns.due_time(record, late.last) > now - _GRACE:
+    if late and _is_about_to_start(record, late.last, now):
         outcomes.pop(late.last, None)
     if record.lease and record.current and record.current.slice <= until:
         outcomes[record.current.slice] = "running" if record.lease.expiry > now else "owed"

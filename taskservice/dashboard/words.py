@@ -48,7 +48,7 @@ def slice_count(ranges: Iterable[SliceRange]) -> str:
 def duration(length: timedelta | float, units: int = 2) -> str:
     seconds = abs(length.total_seconds() if isinstance(length, timedelta) else length)
     if 0 < seconds < 0.9995:
-        return f"{seconds * 1000:.3g} ms" if seconds >= 0.0001 else "0 ms"
+        return f"{round(seconds * 1000, 1 if seconds < 0.01 else 0):g} ms"
     if seconds < 10:
         return f"{seconds:.2g} s"
     parts: list[tuple[int, str]] = []

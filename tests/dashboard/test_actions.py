@@ -4,6 +4,7 @@ import pytest
 
 from taskservice import Retry, Task
 from tests.dashboard.support import cells, every_outcome, hidden_fields, text_of, turns
+from tests.monitoring.support import store_away
 from tests.support import at, on
 
 sqlite = on("sqlite")
@@ -158,3 +159,10 @@ def test_a_mistake_in_the_form_is_named_and_the_input_kept(service, client, jobs
     page = client.post("/new", data={"handler": "typed", **mistake})
     assert page.status_code == 400 and words in text_of(page) and 'value="typed"' in page.text
     assert not service.tasks() and len(service.jobs()) == 2
+
+
+@sqlite
+def test_the_form_keeps_its_input_when_the_store_is_away(viewer, client):
+    with store_away(viewer):
+        page = client.post("/new", data={"handler": "typed", "id": "one"})
+    assert page.status_code == 503 and 'value="typed"' in page.text

@@ -88,10 +88,10 @@ def test_an_update_spares_what_is_being_typed_or_read(service, clock, page):
 def test_cancel_asks_first(service, clock, page):
     every_outcome(service, clock)
     page.goto("/ops/task?id=bill")
-    press(page, "Cancel")
+    press(page, "Cancel task")
     page.get_by_role("link", name="Go back").click()
     assert service.get("bill").status == "waiting"
-    press(page, "Cancel")
+    press(page, "Cancel task")
     press(page, "Cancel the task")
     expect(page.locator("h1")).to_contain_text("cancelled")
     assert service.get("bill").status == "cancelled"

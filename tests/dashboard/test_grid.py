@@ -11,11 +11,9 @@ from tests.support import START, at, on
 sqlite = on("sqlite")
 
 
-def schedule(service, handler=lambda run: None, start=START, **options):
+def schedule(service, handler=lambda run: None, interval=60, **options):
     service.handler("work")(handler)
-    service.schedule_task(
-        start, Task("work", id="t", **({"interval": 60} if "cron" not in options else {}), **options)
-    ).run()
+    service.schedule_task(START, Task("work", id="t", interval=interval, **options)).run()
 
 
 def outcomes(client):
@@ -72,6 +70,23 @@ def test_slices_that_no_node_has_reached_are_owed(service, clock, client):
 
 
 @sqlite
+def test_a_slice_that_waits_out_its_jitter_is_not_owed(service, clock, client):
+    schedule(service, interval=3600, jitter=3600)
+    due = service.get("t").due
+    clock.advance(due - START - timedelta(seconds=1))
+    assert outcomes(client) == [] and "1 owed" not in text_of(client.get("/"))
+    clock.advance(5)
+    assert outcomes(client) == ["owed"] and "1 owed" in text_of(client.get("/"))
+
+
+@sqlite
+def test_an_old_debt_shows_when_its_cell_has_scrolled_away(service, clock, client):
+    schedule(service, lambda run: run.time_slice == at("13:02") and 1 / 0)
+    turns(service, clock, 45)
+    assert outcomes(client) == ["succeeded"] * 40 and "1 owed" in text_of(client.get("/"))
+
+
+@sqlite
 def test_slices_that_pass_in_a_pause_are_skipped(service, clock, client):
     schedule(service)
     service.pause("t")
@@ -84,7 +99,7 @@ def test_slices_that_pass_in_a_pause_are_skipped(service, clock, client):
 
 @sqlite
 def test_a_cron_task_shows_what_catch_up_skipped(service, clock, client):
-    schedule(service, cron="0 9,17 * * *", tz="Europe/Paris")
+    schedule(service, interval=None, cron="0 9,17 * * *", tz="Europe/Paris")
     clock.advance(timedelta(days=2))
     service.tick()
     row = Slices(service).rows([service.get("t")], 40)[0]
