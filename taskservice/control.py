@@ -5,7 +5,6 @@ from datetime import datetime
 
 from .catalog import delete_tasks, hold_key
 from .checks import check_id
-from .errors import UnknownTask
 from .model import edits
 from .model.record import OWING, RECURRING, Record, job_shelf
 from .monitoring import Monitoring
@@ -134,7 +133,7 @@ class Control(Monitoring):
     def _edit_known(self, id: str, edit: Edit) -> Change:
         change = self._edit([check_id(id)], edit)[id]
         if change.after is None:
-            raise UnknownTask(id)
+            raise self._unknown(id)
         return change
 
     def _edit_records(self, records: list[Record], edit: Edit) -> int:

@@ -13,6 +13,7 @@ from .times import SECOND, Duration, duration_micros, to_datetime, to_timedelta
 from .views import Health, LeaseInfo, NodeInfo, QueueStatus, Status, owed_spans
 
 _STALLED_AFTER = 60
+_ON_TIME = 2 * SECOND
 
 
 class Monitoring(Reading):
@@ -51,6 +52,13 @@ class Monitoring(Reading):
             for record in records:
                 owed += _slices(owed_spans(record, now))
                 failed += _slices([span for span in record.spans if span.kind == "failed"])
+        # These may be behind without being on that shelf: stuck in a long run, or with no node to run them.
+        suspects = {id for report in reports for id, *_ in report.leases} | {due.id for due in oldest.values() if due}
+        late = 0
+        for record in store.read(sorted(suspects)).values():
+            if record.shelf[0] == RECURRING and (spans := owed_spans(record, now - _ON_TIME - record.rules.jitter)):
+                late += 1
+                owed += _slices(spans)
         queues = tuple(
             QueueStatus(
                 name,
@@ -65,7 +73,7 @@ class Monitoring(Reading):
             nodes=tuple(map(_node_info, reports)),
             queues=queues,
             tasks=store.count(RECURRING) + owing,
-            owing_tasks=owing,
+            owing_tasks=owing + late,
             owed_slices=owed,
             failed_slices=failed,
             failed_jobs=sum(store.count(job_shelf(name, "failed")) for name in oldest),

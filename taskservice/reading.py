@@ -102,8 +102,14 @@ class Reading:
     def _record(self, id: str) -> Record:
         record = self._find(id)
         if record is None:
-            raise UnknownTask(id)
+            raise self._unknown(id)
         return record
+
+    def _unknown(self, id: str) -> UnknownTask:
+        error = UnknownTask(id)
+        if id in self._setup.declared:
+            error.add_note("A schedule declared in code is stored by start() or by the first tick().")
+        return error
 
     def _queues(self, queue: str | None) -> list[str]:
         return queue_names(self._store) if queue is None else [check_name(queue, "queue")]

@@ -14,7 +14,7 @@ class Snooze(Exception):
 
     def __init__(self, delay: Duration) -> None:
         super().__init__(delay)
-        self.delay = duration_micros(delay, "delay", allow_zero=True)
+        self.delay = self._micros = duration_micros(delay, "delay", allow_zero=True)
 
 
 class Fail(Exception):

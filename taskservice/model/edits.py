@@ -168,7 +168,7 @@ def retry(record: Record, now: int) -> Record | None:
     new = record.revised(now)
     if record.status == "failed" and record.current:
         new.status, new.since = "live", now
-        new.current = Attempt(record.current.slice, now)
+        new.current = Attempt(record.current.slice, max(now, record.current.slice))
     elif any(span.kind == "failed" for span in record.spans) and _reopen(new, now):
         new.spans = tuple(
             replace(span, kind="missed", attempts=0) if span.kind == "failed" else span for span in record.spans

@@ -32,6 +32,8 @@ def claim(record: Record, node: str, now: int, horizon: int, expiry: int, retry:
     """Lease the slice that is due by `horizon`. A revision without a lease only updates the ledger."""
     if record.wake is None or record.wake > (now if record.lease else horizon):
         return None
+    if record.is_job and record.current is None:
+        raise ValueError("a job without an attempt")
     new = _trimmed(record, now)
     if record.lease:
         end_expired_lease(new, now, retry)
@@ -145,7 +147,7 @@ def _end_lease(record: Record, report: Report, now: int, retry: Backoff) -> None
         record.current = replace(attempt, count=attempt.count - 1)
     elif kind == "snoozed":
         record.note(Entry(attempt.slice, "snoozed", *line))
-        record.current = replace(attempt, count=attempt.count - 1, due=now + report.delay)
+        record.current = replace(attempt, count=attempt.count - 1, due=max(now + report.delay, attempt.slice))
     else:
         lost = kind == "interrupted"
         for_good = kind == "fatal" or is_last_attempt(record, retry)
@@ -167,7 +169,8 @@ def _after_fault(record: Record, attempt: Attempt, lost: bool, for_good: bool, n
     elif for_good:
         record.status, record.since = "failed", now
     elif not lost:
-        record.current = replace(attempt, due=now + _retry_wait(record, record.rules.retry or retry, attempt))
+        wait = _retry_wait(record, record.rules.retry or retry, attempt)
+        record.current = replace(attempt, due=max(now + wait, attempt.slice))
 
 
 def _retry_wait(record: Record, retry: Backoff, attempt: Attempt) -> int:

@@ -10,6 +10,8 @@ from .spans import Kind, Span
 
 # With catch_up="none" a slice is missed once it is this late, or halfway to the next.
 _GRACE = 60 * SECOND
+# A record is rewritten on every run, so its failed list cannot grow for ever.
+MOST_FAILED_RANGES = 1000
 
 
 def grid_of(record: Record) -> Grid:
@@ -154,6 +156,10 @@ def after_success(record: Record, attempt: Attempt) -> None:
 
 def after_failure(record: Record, attempt: Attempt, for_good: bool, now: int) -> None:
     record.spans = spans.add(record.spans, _span_of(record, attempt, "failed" if for_good else "owed"))
+    failed = [span for span in record.spans if span.kind == "failed"]
+    for oldest in failed[:-MOST_FAILED_RANGES]:
+        write_off(record, oldest, "skipped", "failed, then dropped from a full failed list", now)
+        record.spans = tuple(span for span in record.spans if span is not oldest)
     if attempt.role == CURRENT:
         record.phase, record.replay_at = REPLAY, None
     elif attempt.role == REPLAY and not record.rules.ordered:

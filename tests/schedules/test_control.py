@@ -201,6 +201,9 @@ def test_controls_name_what_is_wrong(script, service):
     for call in (*calls, lambda id: service.give_up(id, START), lambda id: service.backfill(id, START, START)):
         with pytest.raises(UnknownTask, match="no task has the id 'typo'"):
             call("typo")
+    service.hourly(id="declared")(print)
+    with pytest.raises(UnknownTask, match="stored by start"):
+        service.trigger("declared")
     script.schedule()
     service.enqueue(Task("work", id="job")).run()
     with pytest.raises(ValueError, match="is after end"):

@@ -6,7 +6,7 @@ import pytest
 
 from taskservice import Task
 from tests.schedules.support import DAY, HOUR, MINUTE, SECOND, Script, hhmm, ranges, whole_history
-from tests.support import START, at, on
+from tests.support import START, at, on, wait_until
 
 
 def test_history_tells_who_when_and_why(script, service):
@@ -111,6 +111,22 @@ def test_complete_through_stops_before_the_oldest_debt(script, service):
     assert through() == "15:00"
     service.backfill("t", at("14:30"), at("14:30"))
     assert through() == "14:00"
+
+
+def test_status_counts_the_slices_that_wait_behind_a_long_run(make_service, other, clock):
+    service, counts = make_service(clock=clock, lease=DAY), []
+    script = Script(service, clock)
+
+    def hang(run):
+        clock.advance(70 * MINUTE)
+        wait_until(lambda: any(node.leases for node in other.status().nodes))
+        counts.append((other.status().owing_tasks, other.status().owed_slices))
+
+    script.during["13:30"] = hang
+    script.schedule()
+    script.tick("13:30")
+    script.tick()
+    assert (counts, other.status().owed_slices) == ([(1, 2)], 0)
 
 
 @on("sqlite", "postgresql", "cassandra")

@@ -2,12 +2,13 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
 
-from taskservice.model import edits, runs
+from taskservice.model import edits, runs, turns
 from taskservice.model.grid import Grid
 from taskservice.model.record import Backoff, Rules, decode, encode
 from taskservice.views import owed_spans
@@ -56,7 +57,7 @@ class Life:
         return tried
 
 
-def oracle(turns, fails, ordered, max_attempts):
+def oracle(count, fails, ordered, max_attempts):
     """The replay rules, written out with one list."""
     owed, attempts, tried = [], Counter(), []
 
@@ -68,7 +69,7 @@ def oracle(turns, fails, ordered, max_attempts):
             owed.remove(slice)
         return succeeded
 
-    for current in range(1, turns + 1):
+    for current in range(1, count + 1):
         owed.append(current)
         if ordered:
             while owed and (run(oldest := owed[0]) or oldest not in owed):
@@ -141,9 +142,9 @@ class Controls(RuleBasedStateMachine):
     def commit(self, kind, chain):
         self.life.commit(kind, chain)
 
-    @rule(turns=st.integers(1, 2))
-    def outage(self, turns):
-        for _ in range(turns):
+    @rule(length=st.integers(1, 2))
+    def outage(self, length):
+        for _ in range(length):
             self.life.now += STEP
             self.life.run_all(lambda *_: True)
 
@@ -240,6 +241,30 @@ def test_a_long_outage_is_stored_in_two_ranges():
     life.now = 2000 * STEP
     assert len(life.run_all(lambda *_: True)) == 3999
     assert [(span.first, span.last) for span in life.record.spans] == [(STEP, STEP), (2 * STEP, 2000 * STEP)]
+
+
+def test_a_full_failed_list_drops_its_oldest_range_with_a_reason(monkeypatch):
+    monkeypatch.setattr(turns, "MOST_FAILED_RANGES", 3)
+    life = Life(max_attempts=1)
+    life.now = 8 * STEP
+    life.run_all(lambda slice, _: slice % 2)
+    assert [span.first // STEP for span in life.record.spans] == [3, 5, 7]
+    assert [(entry.slice, entry.outcome) for entry in life.ledger if "full" in (entry.reason or "")] == [
+        (STEP, "skipped")
+    ]
+
+
+@pytest.mark.parametrize("kind", ["snoozed", "failed", "fatal"])
+def test_a_job_is_not_tried_again_before_its_slice_after_the_clock_stepped_back(kind):
+    life = Life()
+    life.now = slice = 100 * STEP
+    job = edits.Request("job", "default", "h", Rules(retry=Backoff(1, 0, 1, 0, 0)), b"null", slice, 0)
+    life.record = edits.register(None, job, life.now)
+    assert life.claim()
+    life.now = STEP
+    life.commit(kind)
+    life.edit(edits.retry)
+    assert life.record.wake == slice
 
 
 def test_a_cancel_is_undone_although_the_run_in_progress_has_ended():
