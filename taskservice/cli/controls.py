@@ -112,6 +112,8 @@ def prune(
         if ids and not dry_run:
             confirm(f"Cancel {counted(len(ids), 'orphaned schedule')}: {', '.join(map(repr, ids))}?", yes)
             with progress("Pruning", counts=False):
+                if not set(service.prune(dry_run=True)) <= set(ids):
+                    fail("more schedules have become orphans since the question; nothing was changed")
                 ids = service.prune()
     if json:
         print_json(ids)

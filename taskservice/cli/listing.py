@@ -2,6 +2,7 @@
 
 import json as jsonlib
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
 from typing import Annotated, TypeVar
@@ -9,6 +10,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from ..paging import MAX_PAGE_SIZE
+from ..parsing import parse_time
 from ..task import Task
 from ..views import JOB_STATUSES, HistoryEntry, Page, SliceRange, TaskState
 from .connecting import Id, Json, QueueFilter, Url, connected, known_queue, known_task
@@ -110,6 +112,7 @@ def show(id: Id, url: Url = None, json: Json = False) -> None:
 
 def history(
     id: Id,
+    time_slice: Annotated[str | None, typer.Option("--slice", metavar="TIME", help="Only this slice.")] = None,
     errors: Annotated[bool, typer.Option("--errors", help="Print each failure's traceback instead.")] = False,
     limit: Limit = 20,
     page: Token = None,
@@ -118,15 +121,16 @@ def history(
     json: Json = False,
 ) -> None:
     """Show what happened to each slice of a task, newest first."""
+    only = None if time_slice is None else parse_time(time_slice, datetime.now(UTC), name="--slice")
     with connected(url) as service:
-        pages = _pages(partial(service.history, id), limit, page, everything)
+        pages = _pages(partial(service.history, id, time_slice=only), limit, page, everything)
         if json:
             _print_pages_as_json(pages)
         elif errors:
             _print_faults(pages)
         else:
             headers = "SLICE", "OUTCOME", "ATTEMPT", "NODE", "LATE", "TOOK", "NOTE"
-            _print_pages(pages, headers, _history_row, "Nothing has happened yet.")
+            _print_pages(pages, headers, _history_row, "Nothing is recorded.")
 
 
 def _pages(fetch: Callable[..., Page[T]], limit: int, token: str | None, everything: bool) -> Iterator[Page[T]]:
@@ -150,11 +154,18 @@ def _print_pages_as_json(pages: Iterator[Page[T]]) -> None:
 def _print_pages(
     pages: Iterator[Page[T]], headers: Sequence[str], row: Callable[[T], Sequence[object]], if_empty: str
 ) -> None:
-    for number, page in enumerate(pages):
-        if page.items:
-            table(headers, map(row, page), show_header=number == 0)
-        elif number == 0:
-            warn(if_empty, "")
+    page = next(pages)
+
+    def items() -> Iterator[T]:
+        nonlocal page
+        yield from page
+        for page in pages:
+            yield from page
+
+    if page.items:
+        table(headers, map(row, items()))
+    else:
+        warn(if_empty, "")
     _offer_more(page.next)
 
 
@@ -200,7 +211,7 @@ def _history_row(entry: HistoryEntry) -> Sequence[object]:
     note = "; ".join(filter(None, (_summary(entry.error), entry.reason)))
     slices = slice_range(entry.time_slice, entry.last_slice, entry.slices)
     timing = length(entry.lateness), length(entry.duration)
-    return slices, coloured(entry.outcome), entry.attempt or None, entry.node, *timing, note
+    return slices, coloured(entry.outcome), entry.attempt or None, entry.node, *timing, note or None
 
 
 def _summary(error: str | None) -> str:

@@ -36,6 +36,6 @@ def cron(
         print_json({"expression": parsed.expr, "tz": parsed.tz, "description": parsed.describe(), "next": upcoming})
         return
     say(f"{parsed.describe()} ({parsed.tz})", "bold")
-    table((), [(f"{time:%a} {time.isoformat(' ')}", "" if parsed.tz == "UTC" else moment(time)) for time in local])
+    table((), [(f"{time:%a} {time.isoformat(' ')}", moment(time)) for time in local])
     if len(local) < count:
         say(f"It never matches after {moment(times[-1])}.")

@@ -1,14 +1,18 @@
-"""All output. Text reaches Rich only as `Text`, with what a terminal would act on spelled out."""
+"""All output. Text never reaches Rich as markup, and what a terminal would act on is spelled out."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
-_UNWRAPPED = 10_000_000
+_ALIGNED_ROWS = 1001  # a whole page and its header
 _COLOURS = {
     "green": ("succeeded", "completed"),
     "cyan": ("running", "active"),
@@ -48,18 +52,20 @@ def coloured(words: str) -> Text:
     return Text(inert(words), next((colour for colour, known in _COLOURS.items() if last in known), ""))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], show_header: bool = True) -> None:
-    """With no headers, a list of names and values. Nothing is cut off or folded, so ids and times can be copied."""
-    grid = Table(box=None, pad_edge=False, show_header=show_header and bool(headers), header_style="bold")
-    for header in headers or ("", ""):
-        grid.add_column(header, overflow="fold")
-    for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else Text(inert("-" if cell is None else cell)) for cell in row))
-    console = _console()
-    console.size = _UNWRAPPED, 1
-    with console.capture() as capture:
-        console.print(grid)
-    sys.stdout.writelines(f"{line.rstrip()}\n" for line in capture.get().splitlines())
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Rows are printed as they come. None is cut off or folded, so ids and times can be copied."""
+    console, widths = _console(), defaultdict[int, int](int)
+    lines = chain([[Text(header, "bold") for header in headers]] if headers else [], rows)
+    while chunk := [list(map(_cell, line)) for line in islice(lines, _ALIGNED_ROWS)]:
+        for cells in chunk:
+            for column, (text, _) in enumerate(cells):
+                widths[column] = max(widths[column], cell_len(text))
+        segments = []
+        for cells in chunk:
+            for column, (text, style) in enumerate(cells):
+                gap = "\n" if column == len(cells) - 1 else " " * (widths[column] - cell_len(text) + 2)
+                segments += [Segment(text, style), Segment(gap)]
+        console.print(Segments(segments), crop=False)
 
 
 @contextmanager
@@ -75,6 +81,12 @@ def progress(label: str, counts: bool = True) -> Iterator[Callable[[int], None]]
     with Progress(*columns, console=_console(stderr=True), transient=True, redirect_stdout=False) as display:
         task = display.add_task(label, total=None)
         yield lambda count: display.update(task, completed=count)
+
+
+def _cell(value: object) -> tuple[str, Style | None]:
+    if isinstance(value, Text):
+        return value.plain, Style.parse(str(value.style))
+    return inert("-" if value is None else value), None
 
 
 def _console(stderr: bool = False) -> Console:

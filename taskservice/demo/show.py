@@ -19,9 +19,9 @@ Say = Callable[[str, str], None]
 
 _LETTERS = "ABC"
 _INTERVAL = timedelta(seconds=2)
-_SLICES = 6
+_SLICES = 5
 # What goes wrong in each task, by the number of the slice.
-_MISHAPS: dict[str, dict[int, str]] = {"billing": {1: "fail"}, "rollup": {3: "hang"}, "cleanup": {}}
+_MISHAPS: dict[str, dict[int, str]] = {"billing": {1: "fail"}, "rollup": {2: "hang"}, "cleanup": {}}
 _BOOT_SECONDS = 60
 _OVERTIME_SECONDS = 10
 _CLOSING_SECONDS = 5

@@ -56,6 +56,7 @@ def test_finding_and_mending_trouble(troubled, operator):
     assert "second line" in operator("history", "hourly", "--errors").out
     lines = operator("history", "hourly", "--json").json["items"]
     assert [(line["outcome"], line["lateness"]) for line in lines] == [("failed", 0), ("succeeded", 3600)]
+    assert operator("history", "hourly", "--slice", "2020-03-02T13:00Z", "--json").json["items"] == lines[1:]
 
     assert "oldest owed is 2020-03-02T14:00:00Z" in operator("give-up", "hourly", "2020-03-02T13:00Z", code=1).err
     assert "replay by themselves" in operator("retry", "hourly", code=1).err

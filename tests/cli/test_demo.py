@@ -29,7 +29,7 @@ def assert_passed(process):
     assert process.finish() == 0, process.output
     assert re.search(r"FAILED.*REPLAY", process.output, re.DOTALL)
     assert re.search(r"KILLED node (\w).*TAKEOVER from node \1", process.output, re.DOTALL)
-    assert re.search(r"ran and succeeded +18  expected 18", process.output)
+    assert re.search(r"ran and succeeded +15  expected 15", process.output)
     assert not any(map(psutil.pid_exists, node_pids(process.output)))
 
 
@@ -93,7 +93,7 @@ def test_a_wrong_tally_fails_the_demo(cli, monkeypatch):
     monkeypatch.setattr(show, "_LETTERS", "")
     monkeypatch.setattr(show._Show, "narrate", lambda self, due: None)
     result = cli("demo", code=1)
-    assert "0  expected 18  WRONG" in result.out and "the tally is wrong" in result.err
+    assert "0  expected 15  WRONG" in result.out and "the tally is wrong" in result.err
 
 
 def test_a_store_in_memory_is_refused(cli):
