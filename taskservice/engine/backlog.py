@@ -46,7 +46,7 @@ class Backlog:
         self.calls.clear()
         wait = None
         if queue.batch_size is None:
-            wait = self._find_runs(now, ahead, max(wanted, 32) * self._roster.size + spare, skip)
+            wait = self._find_runs(queue, now, ahead, max(wanted, 32) * self._roster.size + spare, skip)
         else:
             for _ in range(_BATCH_LOOKS):
                 if self._find_batches(queue, queue.batch_size, now, skip) or self.calls:
@@ -62,14 +62,15 @@ class Backlog:
         """When to ask again, by the monotonic clock."""
         return 0.0 if self._worth_a_look or self.calls else self._look_at
 
-    def _find_runs(self, now: int, ahead: bool, limit: int, skip: Container[str]) -> int | None:
+    def _find_runs(self, queue: Queue, now: int, ahead: bool, limit: int, skip: Container[str]) -> int | None:
         """Returns how long until more can be claimed, if it saw any."""
         setup = self._setup
         longest = max(min(_LONGEST_LEAD, setup.lease // 10), AHEAD) if ahead else 0
         found = setup.store.due(self._queue, setup.handlers, now + longest, limit)
         hints = [hint for hint in found if hint.id not in skip]
         waits: list[int] = []
-        if self._roster.size > 1:
+        # With one slot there is nothing to share, and order matters.
+        if self._roster.size > 1 and queue.max_concurrency != 1:
             mine, others = [], []
             for hint in hints:
                 if self._roster.owns(self._queue, hint.handler, hint.id):

@@ -19,6 +19,7 @@ from ..options import parse_options
 from . import queries
 from .tables import schema_statements, versions
 
+_IDLE = 1.0
 _SCHEMA_LOCKS = {
     "postgresql": "SELECT pg_advisory_xact_lock(8386661161290527346)",
     "mssql": "EXEC sp_getapplock @Resource = 'taskservice', @LockMode = 'Exclusive'",
@@ -41,6 +42,18 @@ class _Line:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.connection: Connection | None = None
+        self._used_at = 0.0
+
+    def check_if_idle(self) -> None:
+        """A restart or a proxy may have dropped it, which should not fail the next call."""
+        now = time.monotonic()
+        if self.connection is not None and now - self._used_at > _IDLE:
+            try:
+                with self.connection.begin():
+                    self.connection.exec_driver_sql("SELECT 1")
+            except exc.SQLAlchemyError:
+                self.hang_up()
+        self._used_at = now
 
     def hang_up(self) -> None:
         if self.connection is not None:
@@ -113,6 +126,8 @@ class Database(ForkAware):
         line = self._writes if write else self._reads
         with line.lock:
             try:
+                if not self._sqlite:
+                    line.check_if_idle()
                 if line.connection is None:
                     line.connection = self._engine.connect()
                 with line.connection.begin():
