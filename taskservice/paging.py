@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -107,10 +106,3 @@ def walk_ledger(
         if chunk is None or chunk.expires <= now:
             return
         rev, entries, logged, older = older, chunk.entries, chunk.logged, chunk.older
-
-
-def ledger_page(
-    store: Store, record: Record, now: int, size: int, start: LedgerToken | None
-) -> tuple[list[Entry], str | None]:
-    lines = list(islice(walk_ledger(store, record, now, start), size + 1))
-    return [entry for entry, _ in lines[:size]], write_token(lines[size][1]) if len(lines) > size else None

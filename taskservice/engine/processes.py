@@ -10,8 +10,9 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any, Literal
@@ -30,6 +31,8 @@ from .work import Work
 
 _CHECK_EVERY = 0.02
 _TIME_TO_EXIT = 5.0
+# A terminal or systemd sends these to every process. They drain the node, and must not break its runs.
+_DRAIN_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Order(msgspec.Struct):
@@ -55,7 +58,7 @@ class _Child:
         self.pipe, theirs = context.Pipe()
         payload_type = queue.payload_decoder and queue.payload_decoder.type
         self.process = context.Process(target=_serve, args=(theirs, payload_type), daemon=True)
-        with theirs:
+        with theirs, _drain_signals_blocked():
             self.process.start()
 
     def abort(self) -> None:
@@ -160,14 +163,35 @@ def _importable_name(handler: Handler) -> str:
     )
 
 
-def _serve(pipe: Connection, payload_type: Any) -> None:
-    # Ctrl-C drains the node; it must not break its runs.
+@contextmanager
+def _drain_signals_blocked() -> Iterator[None]:
+    """A child inherits the mask, which shields it while it imports."""
     if sys.platform == "win32":
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-    else:
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it would undo the mask
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _DRAIN_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _take_over_signals(busy: threading.Event) -> None:
+    for number in _DRAIN_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # drops one that is pending
+        # A handler, because programs that this process starts would inherit being ignored.
+        signal.signal(number, lambda *_: busy.is_set() or sys.exit())
+    if sys.platform != "win32":
         os.setpgid(0, 0)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _DRAIN_SIGNALS)
+
+
+def _serve(pipe: Connection, payload_type: Any) -> None:
     calls: SimpleQueue[tuple[_Order, list[Run]] | None] = SimpleQueue()
     busy = threading.Event()
+    busy.set()  # it was started for a call
+    _take_over_signals(busy)
     threading.Thread(target=_listen, args=(pipe, calls, busy), daemon=True).start()
     for order, runs in iter(calls.get, None):
         answer = _call(pipe, order, runs, payload_type)
@@ -214,7 +238,7 @@ def _call(pipe: Connection, order: _Order, runs: list[Run], payload_type: Any) -
         if inspect.iscoroutine(result):
             result = asyncio.run(result)
     except Snooze as snooze:
-        return _Answer("snooze", delay=snooze.delay)
+        return _Answer("snooze", delay=snooze._micros)
     except BaseException as error:
         return _Answer("fail" if isinstance(error, Fail) else "raised", describe(error))
     try:

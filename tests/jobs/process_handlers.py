@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -35,6 +36,9 @@ def obey(run):
             print(order.argument)
         case "enqueue":
             _service(order.argument).enqueue_many(Task("follow up", queue="later") for _ in range(2000))
+        case "wait":
+            while not Path(order.argument).exists():
+                time.sleep(0.01)
         case "loop":
             program = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
             Path(order.argument + ".new").write_text(f"{os.getpid()} {program.pid}")

@@ -101,3 +101,16 @@ def test_a_batch_takes_one_slot(service):
     gate.passes.release(4)
     wait_until(lambda: service.counts()["default"]["completed"] == 12)
     assert gate.most == 2
+
+
+@on("sqlite")
+def test_a_limit_of_one_runs_jobs_in_order_on_several_nodes(make_service):
+    order, services = [], [make_service(lease=60) for _ in range(2)]
+    for service in services:
+        service.queue("default", max_concurrency=1)
+        service.handler("work")(lambda run: order.append(run.task.payload))
+        service.start()
+    wait_until(lambda: all(service._background.node.roster.size == 2 for service in services))
+    services[0].enqueue_many(Task("work", payload=number) for number in range(40)).run()
+    wait_until(lambda: len(order) == 40)
+    assert order == list(range(40))

@@ -1,5 +1,7 @@
 import functools
+import multiprocessing
 import os
+import signal
 from datetime import timedelta
 
 import psutil
@@ -77,6 +79,23 @@ def test_a_shutdown_with_a_timeout_kills_the_worker(service, tmp_path):
     wait_until(pids.exists)
     service.shutdown(timeout=0)
     wait_until(lambda: all(is_gone(int(pid)) for pid in pids.read_text().split()))
+
+
+@on("sqlite")
+def test_signals_that_drain_the_node_break_no_run_even_while_its_worker_boots(service, tmp_path):
+    others = set(multiprocessing.active_children())
+    service.enqueue(order("wait", tmp_path / "go", id="a")).run()
+    service.start()
+    [worker] = wait_until(lambda: set(multiprocessing.active_children()) - others)
+
+    def signal_it():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            os.kill(worker.pid, number)
+
+    wait_until(lambda: signal_it() or os.getpgid(worker.pid) == worker.pid)  # it has booted
+    signal_it()
+    (tmp_path / "go").touch()
+    assert service.outcome("a").run().status == "completed"
 
 
 @on("sqlite")
