@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -16,6 +17,7 @@ from .logs import log
 
 T = TypeVar("T")
 _MOST_QUEUED_EVENTS = 200_000
+_in_run = ContextVar("in_run", default=False)
 
 
 class Notifier:
@@ -30,6 +32,9 @@ class Notifier:
     def __len__(self) -> int:
         return self._calls.qsize()
 
+    def owns_current_thread(self) -> bool:
+        return self._thread is threading.current_thread()
+
     def call(self, callback: Callable[[], object]) -> None:
         with self._lock:
             if self._thread is None:
@@ -38,7 +43,7 @@ class Notifier:
             self._calls.put(callback)
 
     def flush(self, timeout: float | None = None) -> None:
-        if self._thread not in (None, threading.current_thread()):
+        if self._thread is not None and not self.owns_current_thread():
             done = threading.Event()
             self.call(done.set)
             done.wait(timeout)
@@ -67,6 +72,14 @@ class Awaitable(Observable[T]):
         if not isinstance(piped, Observable) or type(piped) is not Observable:
             return piped
         return Awaitable(lambda observer, scheduler: piped.subscribe(observer, scheduler=scheduler))
+
+    def run(self, scheduler: abc.SchedulerBase | None = None) -> T:
+        token = _in_run.set(True)
+        try:
+            value: T = super().run(scheduler)
+            return value
+        finally:
+            _in_run.reset(token)
 
     def __await__(self) -> Generator[Any, None, T]:
         future: Future[T] = Future()
@@ -103,11 +116,7 @@ class Single(Awaitable[T], Generic[T]):
             log.error("a call failed and nothing observes it: %s", error)
 
     def run(self, scheduler: abc.SchedulerBase | None = None) -> T:
-        if self._waiting is not None:
-            settled = threading.Lock()
-            settled.acquire()
-            if self._when_settled(settled.release):
-                settled.acquire()
+        self._wait()
         if self._error is not None:
             raise self._error
         return self._value
@@ -128,6 +137,13 @@ class Single(Awaitable[T], Generic[T]):
                     self._stop_waiting(wake)
         return self.run()
 
+    def _wait(self) -> None:
+        if self._waiting is not None:
+            settled = threading.Lock()
+            settled.acquire()
+            if self._when_settled(settled.release):
+                settled.acquire()
+
     def _stop_waiting(self, wake: Callable[[], object]) -> None:
         with self.lock:
             if self._waiting and wake in self._waiting:
@@ -142,6 +158,8 @@ class Single(Awaitable[T], Generic[T]):
     def _subscribe_core(
         self, observer: abc.ObserverBase[T], scheduler: abc.SchedulerBase | None = None
     ) -> abc.DisposableBase:
+        if _in_run.get() and self._notifier.owns_current_thread():
+            self._wait()  # a subscriber that calls `.pipe(...).run()` blocks the thread that would deliver
         deliver = partial(self._deliver, observer)
         wake = partial(self._notifier.call, deliver)
         if not self._when_settled(wake):

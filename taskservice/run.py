@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from .clock import Clock
 from .model.record import Record
 from .task import _UNREAD, Task
-from .times import Duration, duration_micros, to_datetime
+from .times import Duration, duration_micros, to_datetime, to_timedelta
 
 
 class Snooze(Exception):
@@ -14,7 +14,8 @@ class Snooze(Exception):
 
     def __init__(self, delay: Duration) -> None:
         super().__init__(delay)
-        self.delay = self._micros = duration_micros(delay, "delay", allow_zero=True)
+        self._micros = duration_micros(delay, "delay", allow_zero=True)
+        self.delay = to_timedelta(self._micros)
 
 
 class Fail(Exception):

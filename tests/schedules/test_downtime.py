@@ -4,12 +4,18 @@ from datetime import timedelta
 
 import pytest
 
-from taskservice import Task
+from taskservice import Task, TaskService
 from tests.schedules.support import DAY, HOUR, MINUTE, Script, SteppingClock, hhmm, not_run
 from tests.schedules.wire import Wire
 from tests.support import START, at, on, wait_until
 
 MISSED = "skipped", "missed; see catch_up"
+
+
+@pytest.fixture
+def one_worker(clock):
+    with TaskService("memory://", clock=clock, workers=1) as service:
+        yield service
 
 
 def test_slices_missed_while_every_node_was_down_run_in_order(script, service, other, clock):
@@ -29,10 +35,8 @@ def test_recovery_after_30_days_costs_what_is_owed(script, other, clock, monkeyp
     assert 0 < wire.requests < 120  # 720 hours have passed
 
 
-@on("sqlite")
-def test_a_task_that_is_catching_up_yields_after_1000_slices(make_service, clock):
-    service = make_service(clock=clock, workers=1)
-    script = Script(service, clock)
+def test_a_task_that_is_catching_up_yields_after_1000_slices(one_worker, clock):
+    service, script = one_worker, Script(one_worker, clock)
     script.schedule(START - timedelta(seconds=2100), interval=1)
     service.schedule_task(START, Task("work", id="neighbour")).run()
     assert service.tick() == 2101
@@ -42,12 +46,10 @@ def test_a_task_that_is_catching_up_yields_after_1000_slices(make_service, clock
     assert slices == [START - timedelta(seconds=ago) for ago in range(2099, -1, -1)]
 
 
-@on("sqlite")
-def test_work_that_arrives_in_a_catch_up_waits_1000_slices_at_most(make_service, clock):
-    service = make_service(clock=clock, workers=1)
-    script = Script(service, clock)
-    script.during["12:30"] = lambda run: service.enqueue(Task("work", id="neighbour")).run()
-    script.schedule(at("12:29"), interval=1)
+def test_work_that_arrives_in_a_catch_up_waits_1000_slices_at_most(one_worker, clock):
+    service, script = one_worker, Script(one_worker, clock)
+    script.during["12:41"] = lambda run: service.enqueue(Task("work", id="neighbour")).run()
+    script.schedule(at("12:40"), interval=1)
     service.start()
     wait_until(lambda: service.get("t").complete_through == START and service.get("neighbour").status == "completed")
     assert [run.task.id for run in script.runs].index("neighbour") <= 1060

@@ -10,6 +10,11 @@ from tests.support import on, wait_until
 pytestmark = on("sqlite")
 
 
+@pytest.fixture
+def service(make_service, clock):
+    return make_service(clock=clock, lease=3600)
+
+
 def outcomes(service):
     return [(entry.outcome, "timeout of" in (entry.error or "")) for entry in reversed(service.history("slow").items)]
 
@@ -17,10 +22,10 @@ def outcomes(service):
 def test_an_async_handler_is_cancelled(service, clock):
     cancelled = []
 
-    @service.every(30 * MINUTE, timeout=5)
+    @service.every(30 * MINUTE, timeout=500)
     async def slow(run):
         if not cancelled:
-            clock.advance(5)
+            clock.advance(500)
             try:
                 await asyncio.Event().wait()
             except asyncio.CancelledError:
@@ -38,10 +43,10 @@ def test_an_async_handler_is_cancelled(service, clock):
 def test_a_thread_sees_the_timeout_and_fails_even_if_it_never_looks(service, clock, looks):
     seen = []
 
-    @service.every(30 * MINUTE, timeout=5)
+    @service.every(30 * MINUTE, timeout=500)
     def slow(run):
         for _ in range(2):
-            clock.advance(3)
+            clock.advance(300)
             seen.append(looks and run.cancelled)
 
     clock.advance(30 * MINUTE)

@@ -6,7 +6,7 @@ from reactivex import Observable, operators
 
 from taskservice import Event, Task, TaskService
 from taskservice.observables import EventStream, Notifier, Single
-from tests.support import START, at
+from tests.support import START, at, wait_until
 
 UNOBSERVED = "nothing observes it"
 
@@ -87,6 +87,18 @@ def test_await_wakes_when_another_thread_settles(single, piped, error):
 def test_a_piped_observable_can_be_run(single):
     threading.Timer(0.05, single.settle, [7]).start()
     assert single.pipe(operators.map(str)).run() == "7"
+
+
+def test_a_subscriber_can_run_a_piped_observable(single, notifier):
+    inner, seen = Single(notifier), []
+
+    def subscriber(value):
+        threading.Timer(0.05, inner.settle, [8]).start()
+        seen.append(inner.pipe(operators.map(str)).run())
+
+    single.subscribe(subscriber)
+    single.settle(7)
+    assert wait_until(lambda: seen) == ["8"]
 
 
 def test_a_blocked_subscriber_holds_up_neither_await_nor_run(single):
