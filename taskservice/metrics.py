@@ -154,7 +154,7 @@ def _gauges(status: Status) -> Iterator[Metric]:
         ("healthy", "1 if due work is moving in every queue.", status.health.ok),
         ("nodes", "Live nodes.", len(status.nodes)),
         ("tasks", "Recurring tasks.", status.tasks),
-        ("owed_slices", "Slices that wait for a replay or a backfill.", status.owed_slices),
+        ("owed_slices", "Past slices that have yet to succeed.", status.owed_slices),
         ("failed_slices", "Slices that are out of attempts.", status.failed_slices),
         ("failed_jobs", "Jobs that are out of attempts.", status.failed_jobs),
         ("corrupt_tasks", "Rows that cannot be read.", status.corrupt),

@@ -1,5 +1,6 @@
 """The pages that only read. Each makes a number of store requests that does not grow with the store."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -22,7 +23,6 @@ PATIENCE = 1.0
 ROWS, COLUMNS = 20, 40
 _TASK_PAGE_SLICES = 3 * COLUMNS
 _SEARCHED = 1000
-_LEASES_CHECKED = 100
 
 
 class Pages:
@@ -40,9 +40,7 @@ class Pages:
         service = self._service
         owing, live = service.tasks("owing", page_size=ROWS), service.tasks(page_size=ROWS)
         reports = service._reports()
-        leases = sorted((slice, id) for report in reports for id, slice, *_ in report.leases)
-        held_up = self._slices.held_up([id for _, id in leases[:_LEASES_CHECKED]])
-        states = list({state.id: state for state in (*held_up, *owing, *live)}.values())
+        states = _merged(self._slices.held_up(reports), owing, live)
         rows = self._slices.rows(states[:ROWS], COLUMNS)
         activity = plot((report.tally for report in reports), service._setup.clock.micros())
         status = self._status.get(PATIENCE)
@@ -72,8 +70,10 @@ class Pages:
         states, partial = list(listing or ()), False
         if text and not token and len(states) < ROWS:
             states, partial = self._widen(states, which, text)
-        if exact and not token and all(state.id != exact.id for state in states):
-            states.insert(0, exact)
+        if exact and not token:
+            states = _merged([exact], states)
+        if which == "owing" and not (text or token):
+            states = _merged(self._slices.held_up(self._service._reports())[:ROWS], states)
         rows = self._slices.rows(states, COLUMNS)
         return render(request, "tasks.html", which=which, text=text, rows=rows, listing=listing, partial=partial)
 
@@ -120,8 +120,12 @@ class Pages:
             for state in candidates
             if any(wanted in field.casefold() for field in (state.id, state.task.handler, state.task.queue))
         ]
-        merged = list({state.id: state for state in (*found, *matches)}.values())
+        merged = _merged(found, matches)
         return merged[:ROWS], bool(candidates.next) or len(merged) > ROWS
+
+
+def _merged(*groups: Iterable[TaskState]) -> list[TaskState]:
+    return list({state.id: state for group in groups for state in group}.values())
 
 
 def slice_time(request: Request) -> datetime:

@@ -1,6 +1,7 @@
 """What became of a task's slices, worked out from its record and a bounded part of its ledger."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,6 +9,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import cast
 
+from ..engine.roster import NodeReport
 from ..errors import UnknownTask
 from ..model import turns
 from ..model.grid import MOST_COUNTED, Grid
@@ -23,7 +25,11 @@ UNKNOWN = "unknown"
 # A slice that has only just fallen due is about to start, and clocks differ by about as much.
 _GRACE = 2 * SECOND
 _CHUNKS_CACHED = 4096
-_CHUNKS_FOR_ONE_SLICE = 300
+_CHUNKS_FOR_ONE_SLICE = 500
+# Each failure takes a chunk of its own, and an outage has two failures a slice.
+_CHUNKS_A_CELL = 3
+_ROWS_AT_ONCE = 10
+_LEASES_CHECKED = 100
 
 
 @dataclass(frozen=True)
@@ -60,20 +66,29 @@ class Slices:
         self._cached_chunk = lru_cache(_CHUNKS_CACHED)(self._read_chunk)
 
     def rows(self, states: Sequence[TaskState], width: int) -> list[Row]:
-        """The latest `width` slices of each task, at the cost of `width` reads a task at most."""
+        """The latest `width` slices of each task, however long its history is."""
         records = self._service._store.read([state.id for state in states]) if states else {}
         now = self._service._setup.clock.micros()
-        return [
-            Row(_as_shown(record, now, state.orphaned), self._cells(record, width, now))
-            for state in states
-            if (record := records.get(state.id))
-        ]
 
-    def held_up(self, ids: Sequence[str]) -> list[TaskState]:
-        """Those of these running tasks whose next slice has come meanwhile."""
+        def row(state: TaskState) -> Row:
+            record = records[state.id]
+            if record.is_job or record.status == "corrupt":
+                return Row(state, [])
+            return Row(_as_shown(record, now, state.orphaned), self._cells(record, width, now))
+
+        # A ledger is a chain, read one link at a time, so the rows wait for the store together.
+        with ThreadPoolExecutor(_ROWS_AT_ONCE, "taskservice-grid") as pool:
+            return list(pool.map(row, (state for state in states if state.id in records)))
+
+    def held_up(self, reports: list[NodeReport]) -> list[TaskState]:
+        """Of the tasks that have run longest, those whose next slice has come meanwhile. No listing holds them."""
+        leases = sorted((slice, id) for report in reports for id, slice, *_ in report.leases)
+        ids = [id for _, id in leases[:_LEASES_CHECKED]]
         now = self._service._setup.clock.micros()
         records = self._service._store.read(ids).values() if ids else ()
-        return self._service._states([record for record in records if turns.overdue(record, now - _GRACE)])
+        return self._service._states(
+            [record for record in records if turns.overdue(record, now - _GRACE - record.rules.jitter)]
+        )
 
     def report(self, id: str, time: datetime) -> SliceReport:
         record, now = self._service._store.read([id]).get(id), self._service._setup.clock.micros()
@@ -106,17 +121,16 @@ class Slices:
         return (entry for entry, _ in walk_ledger(archive, record, now))
 
     def _cells(self, record: Record, width: int, now: int) -> list[Cell]:
-        if record.rules.grid is None or record.status == "corrupt":
-            return []
+        grid = turns.grid_of(record)
         unsettled = _unsettled(record, now, width, until=now)
         late = turns.overdue(record, now)
         newest = late.last if late else record.latest
-        expected = [] if newest is None else _back_from(record.rules.grid, record.first or 0, newest, width)
+        expected = [] if newest is None else _back_from(grid, record.first or 0, newest, width)
         if late and newest not in unsettled:
-            expected = _back_from(record.rules.grid, record.first or 0, late.last, width + 1)[1:]
+            expected = _back_from(grid, record.first or 0, late.last, width + 1)[1:]
         missing, lines, read = set(expected) - unsettled.keys(), dict[int, list[Entry]](), 0
         is_full, exhaustive = len(expected) == width, False
-        for entry in self._ledger(record, now, width):
+        for entry in self._ledger(record, now, width * _CHUNKS_A_CELL):
             # The record's own lines cost nothing, and may hold a triggered slice.
             if exhaustive := is_full and read >= len(record.log) and (not missing or _is_before(entry, expected[-1])):
                 break

@@ -35,7 +35,7 @@ def verdict(status: Status) -> Verdict:
         (status.failed_slices, "slice", "failed", "out of attempts", owing),
         (status.failed_jobs, "job", "failed", "out of attempts", failed_jobs),
         (status.corrupt, "task", "failed", "corrupt and set aside", address("tasks", which="corrupt")),
-        (status.owed_slices, "slice", "owed", "owed", owing if status.owing_tasks else "#grid"),
+        (status.owed_slices, "slice", "owed", "owed", owing),
     ):
         if number:
             findings.append(Finding(style, f"{counted(number, noun)} {rest}", target))

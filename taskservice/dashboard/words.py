@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
+import msgspec
+
 from ..cron import Cron
 from ..task import Task
 from ..views import SliceRange, TaskState
@@ -26,6 +28,13 @@ def block(text: str) -> str:
 
 def as_json(value: Any) -> str:
     return block(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def payload(task: Task) -> str:
+    try:
+        return as_json(task.payload)
+    except (ValueError, msgspec.DecodeError):  # a damaged row still gets its page
+        return block(task._payload.decode(errors="backslashreplace"))
 
 
 def gist(traceback: str) -> str:

@@ -43,6 +43,7 @@ def main(url, count):
             sys.exit("the store must be empty")
         fill(service, clock, int(count))
     with TaskService(url, clock=clock) as viewer, client_for(create_app(viewer)) as client:
+        viewer.ping()
         for path in PAGES:
             first, *rest = (milliseconds(client, path) for _ in range(10))
             print(f"{path:20} first {first:6.0f} ms, then a median of {statistics.median(rest):5.0f} ms")

@@ -128,10 +128,17 @@ def test_triggered_backfilled_and_retried_slices_have_cells(service, clock, clie
 def test_slices_beyond_a_long_backfill_are_not_passed_off_as_succeeded(service, clock, client):
     schedule(service)
     turns(service, clock, 3)
-    service.backfill("t", at("03:00"), at("13:00"))
+    service.backfill("t", at("13:00") - timedelta(minutes=1400), at("13:00"))
     service.tick()
     assert outcomes(client)[-4:] == ["succeeded", "unknown", "unknown", "unknown"]
     assert "✓ succeeded" in text_of(client.get("/slice?id=t&at=2031-05-01T13:03Z"))
+
+
+@sqlite
+def test_an_outage_does_not_hide_the_slices_before_it(service, clock, client):
+    schedule(service, lambda run: run.time_slice > at("13:03") and 1 / 0)
+    turns(service, clock, 40)
+    assert outcomes(client) == ["succeeded"] * 2 + ["owed"] * 38
 
 
 @sqlite

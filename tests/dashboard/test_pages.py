@@ -4,12 +4,15 @@ from contextlib import closing
 
 import pytest
 from fastapi import FastAPI
+from msgspec.structs import replace
 
 from taskservice import Retry, Task
 from taskservice.dashboard import create_app, pages
 from taskservice.dashboard.plot import plot
 from taskservice.dashboard.words import duration, gist
 from taskservice.engine.tally import Period, Tally
+from taskservice.model.grid import Grid
+from taskservice.model.record import Rules
 from tests.dashboard.support import ODD_IDS, client_for, every_outcome, links, next_page, row_ids, text_of, turns
 from tests.monitoring.support import metric, store_away
 from tests.support import START, on, wait_until
@@ -71,13 +74,13 @@ def test_a_task_held_up_by_its_own_run_is_not_called_well(make_service, clock, c
         if run.task.id == "z" and not seen:
             clock.advance(150)
             node._ticker.node.check_in()
-            seen.append(client.get("/"))
+            seen.extend(map(client.get, ("/", "/tasks?which=owing")))
 
     for n in range(25):
         node.schedule_task(START, Task("work", id=f"t{n}", interval=86400)).run()
     schedule_all(node, ["z"])
     turns(node, clock, 1)
-    assert row_ids(seen[0])[0] == "z"
+    assert row_ids(seen[0])[0] == "z" and row_ids(seen[1]) == ["z"]
     assert "Some work has yet to run 2 slices owed" in text_of(seen[0])
 
 
@@ -228,6 +231,18 @@ def test_a_corrupt_row_is_shown_and_can_be_forgotten(service, client, url):
     assert "corrupt row" in text_of(client.get("/task?id=damaged"))
     client.post("/actions/forget?id=damaged", data={"confirmed": "yes"})
     assert service.get("damaged") is None
+
+
+@sqlite
+def test_a_task_set_aside_for_nonsense_still_has_its_pages(service, clock, client):
+    service.handler("work")(lambda run: None)
+    schedule_all(service, ["damaged"])
+    nonsense = {"rules": Rules(Grid(cron="not cron")), "payload": b"{\xff"}
+    service._store.change(["damaged"], lambda _, record: replace(record.revised(0), **nonsense))
+    turns(service, clock, 1)
+    assert row_ids(client.get("/tasks?which=corrupt")) == ["damaged"]
+    page = text_of(client.get("/task?id=damaged"))
+    assert "Forget" in page and "not cron" in page and "{\\xff" in page
 
 
 @sqlite
