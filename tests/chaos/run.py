@@ -42,7 +42,9 @@ def run_chaos(store, faults, *, seed, nodes=4, lease=3.0, minutes=12.0, busy_mac
         client = stack.enter_context(TaskService(url))
         fleet = stack.enter_context(Fleet(url, lease=lease, queues=QUEUES, links=True))
         stage = Stage(fleet, servers, nodes, lease, random)
-        with Workload(client, probes=16, jobs_a_second=5, long_run=lease + 0.5) as workload:
+        # Three servers, the nodes and their proxies have to fit on two cores.
+        probes, jobs = (2 * nodes, 2) if servers else (8 * nodes, 20)
+        with Workload(client, probes=probes, jobs_a_second=jobs, long_run=lease + 0.5) as workload:
             moving = _catches_up(fleet, workload)
             for number, fault in enumerate(plan(store, faults, random), 1):
                 if not moving or time.monotonic() - began > minutes * 60 - _CLOSING_TIME:

@@ -22,9 +22,9 @@ class Workload:
         self.probes = {f"probe{n}" for n in range(probes)}
         self._definitions = [
             *(Task("work", id=id, interval=1, payload={"seconds": 0.2}) for id in self.probes),
-            *(Task("work_async", id=f"async{n}", interval=2) for n in range(2)),
-            *(Task("work", id=f"flaky{n}", interval=1, payload={"fail_every": 3 + n}) for n in range(3)),
-            *(Task("work", id=f"ordered{n}", interval=1, ordered=True, payload={"fail_every": 5}) for n in range(2)),
+            Task("work_async", id="async", interval=2),
+            *(Task("work", id=f"flaky{n}", interval=1 + n, payload={"fail_every": 3}) for n in range(2)),
+            Task("work", id="ordered", interval=1, ordered=True, payload={"fail_every": 5}),
             *(Task("work", id=f"long{n}", interval=11 + n, payload={"seconds": long_run}) for n in range(2)),
         ]
         self.recurring: list[Task] = []
