@@ -36,9 +36,10 @@ def test_finished_work_is_dropped_after_its_retention(make_service, clock, url, 
     assert row_count(request, url, "tasks") == 2
     assert row_count(request, url, "notes") <= 2  # those of the store as a whole; none for the key
     if url.startswith("cassandra"):
-        rows = {table: row_count(request, url, table) for table in ("slices", "agenda", "shelves", "parked")}
         # The pointer to the cancelled job stays until the time that it was due.
-        assert rows == {"slices": 2, "agenda": 2, "shelves": 2, "parked": 0}
+        left = {"slices": 2, "agenda": 2, "shelves": 2, "parked": 0}
+        # A node's second look at a slice is paced in real time.
+        wait_until(lambda: service.tick() == 0 and {table: row_count(request, url, table) for table in left} == left)
 
     service.enqueue(Task("work", id="done")).run()
     assert service.tick() == 1

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from taskservice import Retry, Task
-from tests.jobs.test_enqueue import Mail
+from tests.jobs.payloads import Mail
 from tests.support import on, wait_until
 
 

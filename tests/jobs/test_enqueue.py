@@ -1,10 +1,10 @@
 import asyncio
-from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
 
 from taskservice import Retry, Task
+from tests.jobs.payloads import Mail
 from tests.support import START, on, wait_until
 
 
@@ -90,12 +90,6 @@ def test_a_node_serves_only_the_queues_it_is_started_with(service, runs):
     service.start(queues=["reports"])
     wait_until(lambda: service.get(reports.id).status == "completed")
     assert service.get(mail.id).status == "waiting"
-
-
-@dataclass
-class Mail:
-    to: str
-    copies: int = 1
 
 
 @on("sqlite")

@@ -1,10 +1,25 @@
 """Helpers for the tests of stores and jobs."""
 
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pytest
 import sqlalchemy
+from hypothesis import settings
+
+from taskservice import StoreError
+
+SECRET = "hunter2secret"
+patiently = settings(deadline=None, derandomize=True, database=None, max_examples=200)
+
+
+def failure(call):
+    """All that a user would see of the `StoreError` that `call` raises."""
+    with pytest.raises(StoreError) as caught:
+        call()
+    return "".join(traceback.format_exception(caught.value))
 
 
 def together(action, items):

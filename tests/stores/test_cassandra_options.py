@@ -13,7 +13,7 @@ from cassandra.query import dict_factory
 from taskservice import SchemaError, StoreError, Task, TaskService
 from taskservice.stores import schema_statements
 from tests.servers.cassandra import LocalCluster
-from tests.stores.test_unreachable import SECRET, failure
+from tests.stores.support import SECRET, failure
 from tests.support import wait_until
 
 

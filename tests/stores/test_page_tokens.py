@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from taskservice import Task
 from taskservice.paging import LedgerToken, ShelfToken, read_token, write_token
-from tests.stores.test_urls import patiently
+from tests.stores.support import patiently
 
 numbers = st.integers(0, 2**62) | st.sampled_from([0, 2**62])
 shelf_tokens = st.builds(ShelfToken, numbers, st.text(max_size=200), st.booleans())

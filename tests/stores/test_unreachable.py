@@ -2,21 +2,12 @@
 
 import logging
 import socket
-import traceback
 
 import pytest
 from sqlalchemy import make_url
 
-from taskservice import StoreError, Task, TaskService
-from tests.stores.support import together
-
-SECRET = "hunter2secret"
-
-
-def failure(call):
-    with pytest.raises(StoreError) as caught:
-        call()
-    return "".join(traceback.format_exception(caught.value))
+from taskservice import Task, TaskService
+from tests.stores.support import SECRET, failure, together
 
 
 @pytest.mark.parametrize("scheme", ["cassandra", "postgresql"])

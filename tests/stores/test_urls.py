@@ -7,16 +7,14 @@ from itertools import product
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from taskservice import Task, TaskService
 from taskservice.clock import Clock
 from taskservice.stores import open_store
 from taskservice.stores.cassandra.config import parse_config
-
-SECRET = "hunter2secret"
-patiently = settings(deadline=None, derandomize=True, database=None, max_examples=200)
+from tests.stores.support import SECRET, patiently
 
 
 def unopened(url, **options):

@@ -1,0 +1,7 @@
+from dataclasses import dataclass
+
+
+@dataclass
+class Mail:
+    to: str
+    copies: int = 1
