@@ -75,10 +75,13 @@ class Backlog:
             for hint in hints:
                 if self._roster.owns(self._queue, hint.handler, hint.id):
                     mine.append((hint.wake, hint))
-                elif hint.wake + HEAD_START <= now:
+                    continue
+                # Work that was overdue when it was written has not waited for its owner since then.
+                open_to_all = (hint.rev if hint.wake < hint.rev <= now else hint.wake) + HEAD_START
+                if open_to_all <= now:
                     others.append((hint.wake + HEAD_START, hint))
-                elif not waits:
-                    waits.append(hint.wake + HEAD_START - now)
+                else:
+                    waits.append(open_to_all - now)
             # Helping from the far end of a burst keeps out of its owner's way.
             hints = [hint for _, hint in sorted(mine + others[::-1], key=itemgetter(0))]
         horizon = now + min(AHEAD + int(len(hints) * self.claim_time), longest)

@@ -70,7 +70,8 @@ class Node:
     def commit(self, chain: bool) -> None:
         self.claimer.learn(self.leases.collect())
         # A task that is catching up keeps its worker only while nothing else waits for one.
-        chain = chain and not (self.draining or self.trouble or self.claimer.has_backlog)
+        busy = len(self.leases.calls) + len(self.leases.uncommitted) >= self._setup.workers
+        chain = chain and not (self.draining or self.trouble or (busy and self.claimer.has_backlog))
         self.claimer.hurry(self.leases.commit(chain))
 
     def check_in(self) -> None:

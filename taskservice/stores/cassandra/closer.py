@@ -41,6 +41,7 @@ class Closer:
     def close_some(self, served: Collection[str]) -> bool:
         scanner = self._scanner
         parts, more = self._ripe_parts()
+        parts = self._still_listed(parts)
         # This read follows the seal, so it sees every pointer whose writer will not place it again.
         closed = scanner.load(parts)
         examined: dict[Part, list[Pointer]] = {}
@@ -75,6 +76,18 @@ class Closer:
                 if state.pages or not crowded:
                     parts.append(part)
         return parts, False
+
+    def _still_listed(self, parts: list[Part]) -> list[Part]:
+        """Forget what another node has closed: one read of the agenda saves reading and dropping each again."""
+        scanner = self._scanner
+        slices = [slice for slice, _ in parts if slice <= scanner.cursor - _RUNNERS_HEAD_START]
+        if not slices:
+            return parts
+        first = min(slices)
+        rows, through = self._slices.agenda(scanner.queue, first, max(slices), _POINTERS_A_PASS)
+        gone = {part for part in parts if first <= part[0] <= through} - {row[:2] for row in rows}
+        scanner.forget(gone)
+        return [part for part in parts if part not in gone]
 
     def _is_ripe(self, part: Part, state: OpenPart) -> bool:
         scanner = self._scanner

@@ -29,7 +29,7 @@ DELETE = delete(tasks).where(_UNCHANGED)
 ARCHIVE = insert(ledger)
 
 EARLIEST_OF_ANY = (
-    select(_task.id, _task.handler, _task.wake, _task.tiebreak)
+    select(_task.id, _task.handler, _task.wake, _task.tiebreak, _task.rev)
     .where(_task.queue == bindparam("queue"), _task.wake.is_not(None))
     .order_by(_task.wake, _task.tiebreak)
     .limit(_LIMIT)

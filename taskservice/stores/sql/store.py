@@ -127,7 +127,8 @@ class SqlStore:
             return connection.execute(query, parameters).all()
 
     def _hints(self, query: Any, **parameters: Any) -> list[Due]:
-        return [Due(key.decode(), handler, wake, rank) for key, handler, wake, rank in self._rows(query, **parameters)]
+        rows = self._rows(query, **parameters)
+        return [Due(key.decode(), handler, wake, rank, rev) for key, handler, wake, rank, rev in rows]
 
     def _write(self, statement: Any, **parameters: Any) -> bool:
         try:
