@@ -25,7 +25,7 @@ _GLANCE = SECOND // 4
 # Overdue work is stuck once nothing has changed for this long. The slowest repair waits 30 s.
 _PATIENCE = 45 * SECOND
 _MOST_GLANCES = 1200
-_MOST_IDLE_REQUESTS = 40  # in a second, for each queue
+_MOST_IDLE_REQUESTS = 80  # a second and queue; a node that expects work polls 50 times
 
 
 class Result(NamedTuple):
@@ -54,7 +54,7 @@ class Cluster:
         # Agendas and shelves are kept by the hour, so many seeds cross into a new one.
         self.world = world = World(random, _AN_HOUR - random.choice([2, 6, 13, 1000]) * SECOND, trace)
         self.lease = random.choice([1, 1, 2, 3]) * SECOND
-        self.retention = random.randint(1, 4) * SECOND if theme.short_retention else 1000 * HOUR
+        self.retention = random.randint(2, 4) * SECOND if theme.short_retention else 1000 * HOUR
         self.queues = {"default": Queue("default")}
         if theme.limited:
             self.queues["limited"] = Queue("limited", max_concurrency=random.randint(1, 2))

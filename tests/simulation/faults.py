@@ -9,7 +9,8 @@ from .themes import PROCESS
 
 _OFTEN_RUN = [query for query in Query if query.name.endswith(("TASK", "TASKS", "SLICE", "AGENDA", "SEAL", "SHELVE"))]
 _WEIGHTS = {Query.READ_AGENDA: 0.1, Query.READ_NOTE: 0.3, Query.DELETE_TASK: 4}
-_SECOND_BLOWS = [(), (Query.CREATE_TASK, Query.UPDATE_TASK), (Query.ADD_TO_SLICE,)]
+_TASK_WRITES = (Query.CREATE_TASK, Query.UPDATE_TASK)
+_SECOND_BLOWS = [(), _TASK_WRITES, _TASK_WRITES, (Query.ADD_TO_SLICE,)]
 
 
 class Faults:
@@ -24,8 +25,10 @@ class Faults:
         aim = [Query[name] for name in theme.aim] or _OFTEN_RUN
         self._rates = dict.fromkeys(Query, 0.002)
         for query in random.sample(aim, min(len(aim), 3)):
-            self._rates[query] = random.uniform(0.03, 0.2) * _WEIGHTS.get(query, 2.5 if theme.clients_only else 1)
-        self._fates = random.sample(theme.fates, random.randint(1, len(theme.fates))) if theme.fates else []
+            self._rates[query] = 0.35 if theme.clients_only else random.uniform(0.03, 0.2) * _WEIGHTS.get(query, 1)
+        self._fates = theme.fates
+        if len(theme.fates) > 4:
+            self._fates = random.sample(theme.fates, random.randint(1, len(theme.fates)))
         self.latency = random.choice([1000, 4000, 20_000])
         self.active = True
         self.count = 0
@@ -46,7 +49,7 @@ class Faults:
             if world.chance(0.5):
                 return fate
             self.strike(process, fate)
-            return None
+            return self._second_blow(process, query) if (process, query) in self._second_blows else None
         self._record(process, fate, SECOND)
         return "refused" if plan_of(query).verb == "SELECT" else fate
 

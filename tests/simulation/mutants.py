@@ -153,7 +153,12 @@ MUTANTS = [
     Mutant("a pause holds the slice in hand", edited(runs._lease_next, " or record.is_held", ""), 6),
     Mutant("the ledger is archived before it is trimmed", returning(Changes, "_archive"), 6),
     Mutant("slots are shared between nodes", edited(Slots.ask, "limit - sum(", "limit - 0 * sum("), 7),
-    Mutant("no lease outlasts its slot", edited(Claimer._take, "if queue.max_concurrency else", "if False else"), 7),
+    Mutant("no claim outlasts its slot", edited(Claimer._take, "if queue.max_concurrency else", "if False else"), 7),
+    Mutant(
+        "a renewal needs a slot",
+        edited(Leases._new_expiry, "slots.expiry if slots.held >= using else None", "now + self._setup.lease"),
+        7,
+    ),
     Mutant("a note needs the version it read", unconditional(Query.UPDATE_NOTE), 7),
     Mutant(
         "a unique key's holder is stored first",

@@ -15,6 +15,7 @@ class Theme(NamedTuple):
     stall: tuple[float, float] = (0.05, 6)  # seconds of a freeze, or of a write's delay
     aim: tuple[str, ...] = ()  # the requests that faults favour; by default, any
     clients_only: bool = False  # spare the nodes, which then close slices under a stalled client
+    calls: tuple[int, int] = (5, 16)  # of the controls
     schedules: tuple[int, int] = (1, 3)
     jobs: tuple[int, int] = (2, 6)
     jobs_within: float = 1  # the share of the troubled time in which they fall due
@@ -31,7 +32,7 @@ class Theme(NamedTuple):
 
 _PLACING = ("ADD_TO_SLICE", "CREATE_TASK", "UPDATE_TASK")
 _NOTES = ("READ_NOTE", "CREATE_NOTE", "UPDATE_NOTE", "CREATE_TASK")
-_CLIENTS = Theme("", (*PROCESS, "late"), (), ("pause",), aim=_PLACING, clients_only=True, nodes=(1, 2))
+_CLIENTS = Theme("", ("freeze", *PROCESS, "late"), (), ("pause",), aim=_PLACING, clients_only=True, nodes=(1, 2))
 
 THEMES = [
     Theme("no faults", events=("step", "restart"), controls=CONTROLS, failures=0.3, long_runs=0.15),
@@ -43,9 +44,9 @@ THEMES = [
     Theme("replays", PROCESS, ("restart",), ("pause",), schedules=(2, 3), jobs=(0, 1), failures=0.55),
     Theme(
         "limits",
-        ("freeze", *WRITES),
+        ("freeze", "freeze", "late", "timed out"),
         ("freeze", "step", "crash"),
-        stall=(0.05, 2.5),
+        stall=(0.05, 4),
         aim=("READ_NOTE", "UPDATE_NOTE"),
         schedules=(0, 1),
         jobs=(10, 16),
@@ -55,7 +56,7 @@ THEMES = [
         limited=True,
     ),
     Theme("keys", PROCESS + WRITES, (), ("cancel",), aim=_NOTES, schedules=(0, 0), jobs=(8, 14), unique=True),
-    Theme("deploys", PROCESS + WRITES, ("restart",), ("update", "schedule"), rare_handler=True),
+    Theme("deploys", PROCESS + WRITES, ("restart", "crash"), ("update", "schedule"), rare_handler=True),
     Theme(
         "purges",
         ("freeze", "late", "timed out"),
@@ -67,10 +68,22 @@ THEMES = [
         short_retention=True,
     ),
     _CLIENTS._replace(name="slow clients", stall=(4, 10), jobs=(4, 8), jobs_within=0.4),
-    _CLIENTS._replace(name="slower clients", stall=(18, 30), schedules=(3, 4), jobs=(0, 1)),
+    _CLIENTS._replace(
+        name="slower clients", stall=(18, 26), aim=("UPDATE_TASK",), calls=(4, 5), schedules=(4, 5), jobs=(0, 0)
+    ),
     _CLIENTS._replace(name="long stalls", stall=(620, 8000), jobs=(4, 8)),
     Theme("batches", PROCESS + WRITES, ("restart",), ("cancel",), schedules=(0, 1), jobs=(6, 12), batched=True),
-    Theme("busy", PROCESS + WRITES, (), ("update", "trigger"), jobs=(6, 10), nodes=(1, 2), workers=(1,), long_runs=0.7),
+    Theme(
+        "busy",
+        PROCESS + WRITES,
+        (),
+        ("update", "trigger"),
+        jobs=(6, 10),
+        nodes=(1, 2),
+        workers=(1,),
+        long_runs=0.7,
+        rare_handler=True,
+    ),
     Theme(
         "everything",
         PROCESS + WRITES,

@@ -32,8 +32,8 @@ class Users:
             size = 1 if theme.unique else random.choice([1, 1, 4])
             self._later(0.4 if theme.unique else 0.8 * theme.jobs_within, self._schedule, jobs[:size])
             del jobs[:size]
-        for _ in range(random.randint(5, 16) if theme.controls else 0):
-            self._later(1, self._control, random.choice(theme.controls))
+        for _ in range(random.randint(*theme.calls) if theme.controls else 0):
+            self._later(0.6 if theme.clients_only else 1, self._control, random.choice(theme.controls))
 
     def enqueue_one_more(self):
         """However the faults have left the store, it must take new work."""

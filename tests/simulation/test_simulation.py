@@ -1,0 +1,78 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from .__main__ import main
+from .cluster import simulate
+from .mutants import MUTANTS, catch
+from .themes import THEMES
+
+SEEDS_A_THEME = 8
+
+
+@pytest.mark.parametrize("theme", THEMES, ids=lambda theme: theme.name)
+def test_the_promises_hold(theme):
+    seeds = range(THEMES.index(theme), SEEDS_A_THEME * len(THEMES), len(THEMES))
+    results = {seed: simulate(seed) for seed in seeds}
+    assert {seed: result.violations[0] for seed, result in results.items() if result.violations} == {}
+    assert all(result.runs for result in results.values())
+    assert any(result.faults for result in results.values()) == bool(theme.fates)
+
+
+@pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.name)
+def test_a_missing_safeguard_is_caught(mutant):
+    assert catch(mutant)
+
+
+def trace_of(seed):
+    lines = []
+    return lines, simulate(seed, lines.append)
+
+
+@pytest.mark.parametrize("seed", range(len(THEMES)))
+def test_a_seed_replays_exactly_and_its_trace_changes_nothing(seed):
+    lines, result = trace_of(seed)
+    assert len(lines) > result.requests / 2
+    assert trace_of(seed) == (lines, result)
+    assert simulate(seed) == result
+
+
+def test_a_failing_seed_replays_exactly():
+    seed = catch(MUTANTS[0]).seed
+    with MUTANTS[0].applied():
+        first, second = trace_of(seed), trace_of(seed)
+    assert first == second
+    assert first[1].violations
+
+
+def test_a_seed_does_not_depend_on_how_strings_hash():
+    script = "from tests.simulation.cluster import simulate\nfor seed in range(5, 17, 2): simulate(seed + 11, print)"
+    traces = [
+        subprocess.run(
+            [sys.executable, "-c", script],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": hashing},
+            capture_output=True,
+            check=True,
+        ).stdout
+        for hashing in ("1", "2")
+    ]
+    assert b"FAULT" in traces[0]
+    assert traces[0] == traces[1]
+
+
+def test_the_command_counts_seeds(capsys):
+    assert main(["--seeds", "2"]) == 0
+    assert capsys.readouterr().out.startswith("2 seeds, 0 with a violation")
+
+
+def test_the_command_traces_a_failing_seed_and_fails(capsys):
+    seed = catch(MUTANTS[0]).seed
+    with MUTANTS[0].applied():
+        assert main(["--seed", str(seed)]) == 1
+    output = capsys.readouterr().out
+    assert "UPDATE_TASK" in output
+    assert ", slice " in output.splitlines()[-1]
