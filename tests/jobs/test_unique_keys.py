@@ -1,4 +1,6 @@
 from datetime import timedelta
+from functools import partial
+from itertools import count
 
 import pytest
 
@@ -74,13 +76,22 @@ def test_a_purged_job_never_comes_back_through_a_key(service, runs, clock, first
 
 
 @on("sqlite")
-def test_a_caller_that_dies_after_taking_a_key_does_not_block_it(service, runs, monkeypatch):
-    def away(*_, **__):
+@pytest.mark.parametrize("applies", [False, True], ids=["fails", "applies and times out"])
+def test_repeating_a_call_leaves_one_job_whichever_write_went_wrong(service, runs, monkeypatch, applies):
+    def faulty(write, writes, step, *arguments, **options):
+        if next(writes) != step:
+            return write(*arguments, **options)
+        if applies:
+            write(*arguments, **options)
         raise StoreError("away")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(service._store, "change", away)
-        with pytest.raises(StoreError):
-            service.enqueue(keyed()).run()
-    service.enqueue(keyed()).run()
-    assert service.tick() == 1
+    service.enqueue(Task("work"), delay=60).run()
+    for step in range(3):
+        task, writes = keyed(key=f"step {step}"), count()
+        with monkeypatch.context() as patch, pytest.raises(StoreError):
+            for name in ("change", "swap_note"):
+                patch.setattr(service._store, name, partial(faulty, getattr(service._store, name), writes, step))
+            service.enqueue(task).run()
+        service.enqueue(task).run()
+        assert service.enqueue(task).run() is None
+        assert service.tick() == 1
