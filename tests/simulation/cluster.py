@@ -6,9 +6,11 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
+from taskservice.model.record import ENDED, OWING, RECURRING, job_shelf
 from taskservice.paging import walk_ledger
 from taskservice.queues import Queue
 from taskservice.times import HOUR, SECOND
+from taskservice.views import JOB_STATUSES
 from tests.checker import Violation, check
 
 from .faults import Faults
@@ -53,17 +55,16 @@ class Cluster:
         random = Random(seed)
         # Agendas and shelves are kept by the hour, so many seeds cross into a new one.
         self.world = world = World(random, _AN_HOUR - random.choice([2, 6, 13, 1000]) * SECOND, trace)
-        self.lease = random.choice([1, 1, 2, 3]) * SECOND
+        self.lease = random.choice(theme.leases) * SECOND
         self.retention = random.randint(2, 4) * SECOND if theme.short_retention else 1000 * HOUR
         self.queues = {"default": Queue("default")}
         if theme.limited:
-            self.queues["limited"] = Queue("limited", max_concurrency=random.randint(1, 2))
+            self.queues["limited"] = Queue("limited", max_concurrency=random.choice([1, 2, 2]))
         if theme.batched:
             self.queues["batched"] = Queue("batched", batch_size=3, batch_wait=world.between(0.1, 1))
-        self.witness = Witness(world)
+        self.witness = Witness(world, self.queues, trusts_clocks=not theme.has_wrong_clocks)
         self.server = Server(world, random.choice([1, 2, 4]), self.witness.on_change)
         self.faults = Faults(world, theme, self.lease, self.witness)
-        self.witness.trusts_clocks = not self.faults.has_wrong_clocks
         # A task whose creator never got an answer runs too, unless its write came ten minutes after its pointer.
         self._keeps_strays = theme.stall[1] < 600 and self.witness.trusts_clocks
         self._size = random.choice(theme.nodes)
@@ -97,7 +98,7 @@ class Cluster:
         if hosts and not self.theme.clients_only and self.world.chance(0.4):
             return self.world.random.choice(hosts)
         client = Client(self, f"client{next(self._numbers)}")
-        if self.faults.active and self.faults.has_wrong_clocks and self.world.chance(0.15):
+        if self.faults.active and self.theme.has_wrong_clocks and self.world.chance(0.15):
             self.faults.hit(client, "jump")
         return client
 
@@ -174,8 +175,8 @@ class Cluster:
     def _check_reads(self):
         """What a new client reads must be what the witness saw."""
         witness, client = self.witness, Client(self, "reader")
-        for host in self._hosts:
-            host.alive = False
+        for process in self.world.processes:
+            process.alive = process is client
         self.faults.latency = 0
 
         def read():
@@ -183,6 +184,14 @@ class Cluster:
                 lines = [line for line, _ in walk_ledger(client.store, record, client.micros())][::-1]
                 if lines != witness.ledgers[id] and not self.theme.short_retention:
                     witness.report("ledger_gap", id, f"{len(lines)} lines, not the {len(witness.ledgers[id])} written")
+            shelves = [job_shelf(queue, status) for queue in self.queues for status in JOB_STATUSES]
+            # Reading a shelf moves the rows that a crash left on it, so a second look must find every task.
+            for shelf in [*shelves, RECURRING, OWING, ENDED]:
+                client.store.page(shelf, None, 1000)
+            for id in sorted(witness.acknowledged & witness.records.keys()):
+                shelf = witness.records[id].shelf[0]
+                if id not in [record.id for record in client.store.page(shelf, None, 1000)]:
+                    witness.report("unlisted", id, f"the list {shelf!r} does not show it")
 
         client.spawn(read)
         self.world.run_for(60 * SECOND)

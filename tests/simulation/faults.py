@@ -1,5 +1,7 @@
 """What goes wrong, and when."""
 
+from greenlet import getcurrent
+
 from taskservice.stores.cassandra.cql import Query
 from taskservice.times import HOUR, SECOND
 from tests.checker import Fault
@@ -10,7 +12,6 @@ from .themes import PROCESS
 _OFTEN_RUN = [query for query in Query if query.name.endswith(("TASK", "TASKS", "SLICE", "AGENDA", "SEAL", "SHELVE"))]
 _WEIGHTS = {Query.READ_AGENDA: 0.1, Query.READ_NOTE: 0.3, Query.DELETE_TASK: 4}
 _TASK_WRITES = (Query.CREATE_TASK, Query.UPDATE_TASK)
-_SECOND_BLOWS = [(), _TASK_WRITES, _TASK_WRITES, (Query.ADD_TO_SLICE,)]
 
 
 class Faults:
@@ -40,13 +41,13 @@ class Faults:
             return self._second_blow(process, query)
         if not (self.active and self._fates and world.random.random() < self._rates[query]):
             return None
-        if self._theme.clients_only and not process.name.startswith("client"):
+        if self._theme.clients_only and not _is_placing_client(process):
             return None
         fate = world.random.choice(self._fates)
-        if self._theme.clients_only and fate != "crash":
-            self._second_blows.update((process, query) for query in world.random.choice(_SECOND_BLOWS))
+        if fate != "crash":
+            self._second_blows.update((process, Query[name]) for name in world.random.choice(self._theme.second_blows))
         if fate in PROCESS:
-            if world.chance(0.5):
+            if world.chance(0.2 if self._theme.clients_only and fate == "freeze" else 0.5):
                 return fate
             self.strike(process, fate)
             return self._second_blow(process, query) if (process, query) in self._second_blows else None
@@ -54,11 +55,11 @@ class Faults:
         return "refused" if plan_of(query).verb == "SELECT" else fate
 
     def _second_blow(self, process, query):
-        """Each step of placing a task covers for the others, so it takes two faults to test one."""
+        """Some safeguards cover for one another, so it takes two faults to test one."""
         self._second_blows.discard((process, query))
-        if query is not Query.ADD_TO_SLICE:
+        if query in _TASK_WRITES:
             return "crash"
-        self.hit(process, "freeze", self._world.between(6, 10))
+        self.hit(process, "freeze", int(min(self._theme.stall[1], 8) * SECOND))
         process.sleep(0)
         return None
 
@@ -68,7 +69,7 @@ class Faults:
         process.sleep(0)
 
     def around_handler(self, process):
-        if self.active and self._theme.events and self._world.chance(0.15 if self.has_wrong_clocks else 0.06):
+        if self.active and self._theme.events and self._world.chance(0.15 if self._theme.has_wrong_clocks else 0.06):
             kind = self._world.random.choice(self._theme.events)
             if kind in ("crash", "freeze", "step", "jump"):
                 self.strike(process, kind)
@@ -102,10 +103,6 @@ class Faults:
         if (since := self._wrong_since.pop(process, None)) is not None:
             self._witness.add(Fault("clock", since, self._world.now, process.name, skew=True))
 
-    @property
-    def has_wrong_clocks(self):
-        return "jump" in self._theme.events
-
     def stall(self):
         return self._world.between(*self._theme.stall)
 
@@ -122,3 +119,9 @@ class Faults:
         self.count += 1
         world.say(process.name, f"FAULT {what}" + (f" for {duration / SECOND} s" if duration < 100 * HOUR else ""))
         self._witness.add(Fault(what, world.now, world.now + duration, process.name))
+
+
+def _is_placing_client(process):
+    """A pause places nothing, and only sets the stage for a resume."""
+    call = getcurrent().call
+    return process.name.startswith("client") and not (call and call.kind == "pause")

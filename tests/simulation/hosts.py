@@ -87,7 +87,7 @@ class Host(Client):
             witness.report("unleased", runs[0]._record.id, f"{self.name} started it after its lease's deadline")
         cluster.faults.around_handler(self)
         for run in runs:
-            witness.started(self, run, clock, cluster.queues[run._record.queue].max_concurrency)
+            witness.started(self, run, clock)
         troubled, gave_way = cluster.faults.active, False
         if troubled and world.chance(cluster.theme.long_runs):
             polite = world.chance(0.5)

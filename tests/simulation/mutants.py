@@ -31,13 +31,14 @@ from .cluster import simulate
 from .tables import Tables, plan_of
 from .themes import theme_of
 
-MOST_TRIES = 300
+MOST_TRIES = 1000
 
 
 class Mutant(NamedTuple):
     name: str
     applied: Callable  # returns a context manager
     seed: int  # where the search begins; it keeps to this seed's theme
+    rare: bool = False  # about one seed in a hundred shows it, so only `--mutants` looks for it
 
 
 class Catch(NamedTuple):
@@ -153,7 +154,12 @@ MUTANTS = [
     Mutant("a pause holds the slice in hand", edited(runs._lease_next, " or record.is_held", ""), 6),
     Mutant("the ledger is archived before it is trimmed", returning(Changes, "_archive"), 6),
     Mutant("slots are shared between nodes", edited(Slots.ask, "limit - sum(", "limit - 0 * sum("), 7),
-    Mutant("no claim outlasts its slot", edited(Claimer._take, "if queue.max_concurrency else", "if False else"), 7),
+    Mutant(
+        "no claim outlasts its slot",
+        edited(Claimer._take, "if queue.max_concurrency else", "if False else"),
+        636,
+        rare=True,
+    ),
     Mutant(
         "a renewal needs a slot",
         edited(Leases._new_expiry, "slots.expiry if slots.held >= using else None", "now + self._setup.lease"),

@@ -14,13 +14,17 @@ class Theme(NamedTuple):
     controls: tuple[str, ...] = ()
     stall: tuple[float, float] = (0.05, 6)  # seconds of a freeze, or of a write's delay
     aim: tuple[str, ...] = ()  # the requests that faults favour; by default, any
+    second_blows: tuple[tuple[str, ...], ...] = ((),)  # where a process that was hit may be hit again
+    repeats: float = 0.6  # the chance that a call without an answer is made again
     clients_only: bool = False  # spare the nodes, which then close slices under a stalled client
     calls: tuple[int, int] = (5, 16)  # of the controls
+    calls_within: float = 1  # the share of the troubled time in which they are made
     schedules: tuple[int, int] = (1, 3)
     jobs: tuple[int, int] = (2, 6)
     jobs_within: float = 1  # the share of the troubled time in which they fall due
     nodes: tuple[int, ...] = (2, 2, 3)
     workers: tuple[int, ...] = (1, 2, 4)
+    leases: tuple[int, ...] = (1, 1, 2, 3)
     failures: float = 0.15
     long_runs: float = 0.08
     limited: bool = False  # a queue with max_concurrency
@@ -29,30 +33,46 @@ class Theme(NamedTuple):
     rare_handler: bool = False
     short_retention: bool = False
 
+    @property
+    def has_wrong_clocks(self):
+        return "jump" in self.events
 
-_PLACING = ("ADD_TO_SLICE", "CREATE_TASK", "UPDATE_TASK")
+
+_TASK_WRITES = ("CREATE_TASK", "UPDATE_TASK")
 _NOTES = ("READ_NOTE", "CREATE_NOTE", "UPDATE_NOTE", "CREATE_TASK")
-_CLIENTS = Theme("", ("freeze", *PROCESS, "late"), (), ("pause",), aim=_PLACING, clients_only=True, nodes=(1, 2))
+_CLIENTS = Theme(
+    "",
+    ("freeze", *PROCESS, "late"),
+    controls=("pause",),
+    aim=("ADD_TO_SLICE", *_TASK_WRITES),
+    second_blows=((), _TASK_WRITES, _TASK_WRITES),
+    repeats=0.2,
+    calls_within=0.6,
+    clients_only=True,
+    nodes=(1, 2),
+)
 
 THEMES = [
     Theme("no faults", events=("step", "restart"), controls=CONTROLS, failures=0.3, long_runs=0.15),
     Theme("crashes", ("crash",), ("crash", "restart", "blackout")),
     Theme("freezes", ("freeze",), ("freeze", "cut off", "step"), long_runs=0.5, stall=(0.3, 3), schedules=(2, 4)),
-    Theme("writes", WRITES, ("cut off",), ("trigger", "pause", "resume"), aim=("CREATE_TASK", "UPDATE_TASK")),
+    Theme("writes", WRITES, ("cut off",), ("trigger", "pause", "resume"), aim=_TASK_WRITES),
     Theme("clocks", PROCESS, ("jump", "step"), ("trigger", "pause", "resume", "update"), jobs=(4, 8)),
     Theme("controls", PROCESS + WRITES, ("crash",), CONTROLS, failures=0.3),
     Theme("replays", PROCESS, ("restart",), ("pause",), schedules=(2, 3), jobs=(0, 1), failures=0.55),
     Theme(
         "limits",
-        ("freeze", "freeze", "late", "timed out"),
-        ("freeze", "step", "crash"),
-        stall=(0.05, 4),
-        aim=("READ_NOTE", "UPDATE_NOTE"),
+        ("freeze", "freeze", "freeze", "late"),
+        ("freeze", "freeze", "step", "crash"),
+        stall=(0.3, 1.5),
+        aim=("UPDATE_NOTE",),
+        second_blows=((), ("READ_NOTE",), ("READ_NOTE",)),
         schedules=(0, 1),
         jobs=(10, 16),
         jobs_within=0.2,
         nodes=(3,),
-        long_runs=0.4,
+        long_runs=0.8,
+        leases=(1,),
         limited=True,
     ),
     Theme("keys", PROCESS + WRITES, (), ("cancel",), aim=_NOTES, schedules=(0, 0), jobs=(8, 14), unique=True),
@@ -63,15 +83,30 @@ THEMES = [
         ("restart",),
         ("cancel",),
         aim=("DELETE_TASK",),
+        stall=(2, 8),
+        calls=(3, 5),
+        calls_within=0.4,
         schedules=(2, 4),
         unique=True,
         short_retention=True,
     ),
     _CLIENTS._replace(name="slow clients", stall=(4, 10), jobs=(4, 8), jobs_within=0.4),
     _CLIENTS._replace(
-        name="slower clients", stall=(18, 26), aim=("UPDATE_TASK",), calls=(4, 5), schedules=(4, 5), jobs=(0, 0)
+        name="slower clients",
+        fates=("freeze",),
+        stall=(18, 26),
+        aim=("UPDATE_TASK",),
+        calls=(4, 5),
+        schedules=(4, 5),
+        jobs=(0, 0),
     ),
-    _CLIENTS._replace(name="long stalls", stall=(620, 8000), jobs=(4, 8)),
+    _CLIENTS._replace(
+        name="long stalls",
+        stall=(620, 8000),
+        second_blows=((), _TASK_WRITES, ("ADD_TO_SLICE",)),
+        repeats=1,
+        jobs=(4, 8),
+    ),
     Theme("batches", PROCESS + WRITES, ("restart",), ("cancel",), schedules=(0, 1), jobs=(6, 12), batched=True),
     Theme(
         "busy",

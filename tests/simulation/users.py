@@ -13,7 +13,7 @@ from taskservice.times import SECOND
 
 from .witness import Call
 
-_TRIES = 4
+_TRIES = 3
 
 
 class Users:
@@ -33,7 +33,7 @@ class Users:
             self._later(0.4 if theme.unique else 0.8 * theme.jobs_within, self._schedule, jobs[:size])
             del jobs[:size]
         for _ in range(random.randint(*theme.calls) if theme.controls else 0):
-            self._later(0.6 if theme.clients_only else 1, self._control, random.choice(theme.controls))
+            self._later(theme.calls_within, self._control, random.choice(theme.controls))
 
     def enqueue_one_more(self):
         """However the faults have left the store, it must take new work."""
@@ -95,7 +95,7 @@ class Users:
         self._planned.remove(world.now)
 
         def repeat():
-            if tries > 1 and world.chance(0.6):
+            if tries > 1 and world.chance(self._cluster.theme.repeats):
                 self._plan(world.random.choice([0, self._cluster.faults.stall()]), tries - 1, action, arguments)
 
         def call():
@@ -151,7 +151,9 @@ class Users:
             if kind == "pause" and world.chance(0.8):
                 self._plan(delay, _TRIES, self._edit, ("resume", request.id))
             elif kind == "cancel" and request.rules.grid and world.chance(0.7):
-                self._plan(delay, _TRIES, self._schedule_again, (request,))
+                self._plan(
+                    delay + self._cluster.theme.short_retention * 3 * SECOND, _TRIES, self._schedule_again, (request,)
+                )
 
     def _schedule_again(self, process, request):
         self._schedule(process, [replace(request, time=process.micros()) if request.rules.grid else request])

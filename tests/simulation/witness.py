@@ -24,8 +24,9 @@ class Call:
 
 
 class Witness:
-    def __init__(self, world):
+    def __init__(self, world, queues, trusts_clocks):
         self._world = world
+        self._queues = queues
         self._events = []
         self._schedules = defaultdict(list)
         self._highest = defaultdict(int)  # the last slice of each task that was in hand or in its ledger
@@ -38,7 +39,7 @@ class Witness:
         self.violations = []
         self.changed_at = world.now
         self.runs = 0
-        self.trusts_clocks = True
+        self.trusts_clocks = trusts_clocks
 
     def add(self, event):
         self._events.append(event)
@@ -62,20 +63,16 @@ class Witness:
         if not self._schedules[id]:
             self.report("lost", id, "it was acknowledged and never stored")
 
-    def started(self, process, run, clock, limit):
-        """`limit` is the queue's max_concurrency."""
+    def started(self, process, run, clock):
         now, record = self._world.now, run._record
         self.runs += 1
         self._running[run] = process
         self.add(Started(record.id, run._attempt.slice, run.token, process.name, now, clock))
         self._world.say(process.name, f"starts {record.id} {self._shown(run._attempt.slice)} token {run.token}")
-        self._note_leases(record.id)
-        at_once = sum(other._record.queue == record.queue for other in self._leased())
-        if limit and at_once > limit and self.trusts_clocks:
-            self.report("over_limit", record.id, f"{at_once} runs hold valid leases, and max_concurrency is {limit}")
+        self._note_leases(record)
 
     def ended(self, run, ok):
-        self._note_leases(run._record.id)
+        self._note_leases(run._record)
         process = self._running.pop(run)
         self.add(Ended(run._record.id, run.token, self._world.now, ok))
         self._world.say(process.name, f"ends {run._record.id} token {run.token}{'' if ok else ', not ok'}")
@@ -107,11 +104,15 @@ class Witness:
             self.add(Committed(id, line.slice, line.outcome, line.token, line.last, final))
             self._highest[id] = max(self._highest[id], line.last or line.slice)
 
-    def _leased(self):
-        return [run for run, host in self._running.items() if host.alive and not run._should_stop()]
-
-    def _note_leases(self, id):
-        self._events += [Leased(id, run.token, self._world.now) for run in self._leased() if run._record.id == id]
+    def _note_leases(self, task):
+        leased = [run for run, host in self._running.items() if host.alive and not run._should_stop()]
+        self._events += [Leased(task.id, run.token, self._world.now) for run in leased if run._record.id == task.id]
+        at_once, limit = (
+            sum(run._record.queue == task.queue for run in leased),
+            self._queues[task.queue].max_concurrency,
+        )
+        if limit and at_once > limit and self.trusts_clocks:
+            self.report("over_limit", task.id, f"{at_once} runs hold valid leases, and max_concurrency is {limit}")
 
     def _on_purge(self, record):
         self._world.say("cassandra", f"{record.id} is purged")
