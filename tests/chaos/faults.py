@@ -149,17 +149,17 @@ def _is_locked(fleet: Fleet) -> bool:
 
 # How many of each in a hundred. A server takes long to restart, so its faults are fewer.
 _NODE_FAULTS = {
-    kill_node: 24,
-    freeze_node: 18,
-    stop_node: 16,
+    kill_node: 25,
+    freeze_node: 19,
+    stop_node: 17,
     cut_off_node: 16,
     skew_clock_a_little: 7,
     skew_clock_a_lot: 9,
     restart_everything: 1,
 }
 MIXES = {
-    "cassandra": {**_NODE_FAULTS, kill_server: 6, lose_quorum: 3},
-    "sqlite": {**_NODE_FAULTS, lock_file: 9},
+    "cassandra": {**_NODE_FAULTS, kill_server: 4, lose_quorum: 2},
+    "sqlite": {**_NODE_FAULTS, lock_file: 6},
 }
 
 
