@@ -2,8 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
@@ -17,7 +18,17 @@ from .logs import log
 
 T = TypeVar("T")
 _MOST_QUEUED_EVENTS = 200_000
-_in_run = ContextVar("in_run", default=False)
+# True while subscribing on behalf of `run()` or `await`.
+is_waiting = ContextVar("is_waiting", default=False)
+
+
+@contextmanager
+def _waiting() -> Iterator[None]:
+    token = is_waiting.set(True)
+    try:
+        yield
+    finally:
+        is_waiting.reset(token)
 
 
 class Notifier:
@@ -26,7 +37,7 @@ class Notifier:
     def __init__(self, name: str) -> None:
         self._name = name
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
 
     def __len__(self) -> int:
@@ -35,11 +46,16 @@ class Notifier:
     def owns_current_thread(self) -> bool:
         return self._thread is threading.current_thread()
 
-    def call(self, callback: Callable[[], object]) -> None:
+    def start(self) -> None:
         with self._lock:
             if self._thread is None:
-                self._thread = threading.Thread(target=self._serve, args=[self._calls], name=self._name, daemon=True)
-                self._thread.start()
+                thread = threading.Thread(target=self._serve, args=[self._calls], name=self._name, daemon=True)
+                thread.start()
+                self._thread = thread
+
+    def call(self, callback: Callable[[], object]) -> None:
+        with self._lock:
+            self.start()
             self._calls.put(callback)
 
     def flush(self, timeout: float | None = None) -> None:
@@ -74,12 +90,9 @@ class Awaitable(Observable[T]):
         return Awaitable(lambda observer, scheduler: piped.subscribe(observer, scheduler=scheduler))
 
     def run(self, scheduler: abc.SchedulerBase | None = None) -> T:
-        token = _in_run.set(True)
-        try:
+        with _waiting():
             value: T = super().run(scheduler)
-            return value
-        finally:
-            _in_run.reset(token)
+        return value
 
     def __await__(self) -> Generator[Any, None, T]:
         future: Future[T] = Future()
@@ -89,7 +102,8 @@ class Awaitable(Observable[T]):
                 setter(value)
 
         last: Observable[T] = super().pipe(operators.last())
-        subscription = last.subscribe(partial(settle, future.set_result), partial(settle, future.set_exception))
+        with _waiting():
+            subscription = last.subscribe(partial(settle, future.set_result), partial(settle, future.set_exception))
         future.add_done_callback(lambda done: subscription.dispose() if done.cancelled() else None)
         return asyncio.wrap_future(future).__await__()
 
@@ -158,11 +172,13 @@ class Single(Awaitable[T], Generic[T]):
     def _subscribe_core(
         self, observer: abc.ObserverBase[T], scheduler: abc.SchedulerBase | None = None
     ) -> abc.DisposableBase:
-        if _in_run.get() and self._notifier.owns_current_thread():
+        if is_waiting.get() and self._notifier.owns_current_thread():
             self._wait()  # a subscriber that calls `.pipe(...).run()` blocks the thread that would deliver
         deliver = partial(self._deliver, observer)
         wake = partial(self._notifier.call, deliver)
-        if not self._when_settled(wake):
+        if self._when_settled(wake):
+            self._notifier.start()  # while the process is not yet exiting
+        else:
             guarded(deliver)
         return Disposable(partial(self._stop_waiting, wake))
 
@@ -197,9 +213,16 @@ class EventStream(Listener):
     def call(self, hook: Callable[[], object]) -> None:
         self._hooks.call(hook)
 
-    def flush(self) -> None:
-        self._events.flush()
-        self._hooks.flush()
+    def start(self) -> None:
+        self._events.start()
+        self._hooks.start()
+
+    def owns_current_thread(self) -> bool:
+        return self._events.owns_current_thread() or self._hooks.owns_current_thread()
+
+    def flush(self, timeout: float | None = None) -> None:
+        self._events.flush(timeout)
+        self._hooks.flush(timeout)
 
     def close(self, timeout: float | None) -> None:
         with self._lock:

@@ -1,52 +1,34 @@
-"""`TaskService`: scheduling, and the life of a node."""
+"""`TaskService`: its options, and scheduling."""
 
-import atexit
-import os
-import secrets
-import socket
-import threading
 from collections.abc import Iterable
 from datetime import datetime, timedelta, tzinfo
-from multiprocessing import parent_process, util
-from typing import Any, Self
+from typing import Any
 
 from msgspec.structs import replace
 from reactivex import Observable
 
-from .checks import check_count, check_id, check_name
+from .checks import check_count, check_id
 from .clock import Clock
-from .control import Control
-from .engine.drivers import Background, Ticker
-from .engine.roster import Roster
 from .engine.setup import Setup
-from .engine.tally import Tally
-from .errors import ServiceClosed, StoreError
+from .errors import StoreError
 from .events import Event
-from .forks import ForkAware
 from .ids import Sequencer
-from .logs import about, log
+from .lifecycle import Lifecycle
 from .model.edits import Request
-from .observables import EventStream, Notifier, Single
-from .registry import Registry
+from .observables import EventStream, Single
 from .stores import open_store
 from .task import Task
-from .times import SECOND, Duration, duration_micros, optional_micros, to_micros, to_timedelta
+from .times import SECOND, Duration, duration_micros, to_micros
 from .views import TaskState
-from .watcher import Watcher
-from .writer import Writer
 from .zones import zone_name
 
 _LEAST_LEASE = SECOND // 2
 _MOST_RETENTION = 3650 * 86400 * SECOND
 _MOST_IN_ONE_CALL = 1_000_000
-# At the end of the process, runs in progress get this long. Writes in flight are always finished.
-_EXIT_TIMEOUT = 10.0
 
 
-class TaskService(Control, Registry, ForkAware):
+class TaskService(Lifecycle):
     """Schedules tasks and, after `start()`, runs them. Further keywords are options of the store."""
-
-    _ticker: Ticker | None
 
     def __init__(
         self,
@@ -76,15 +58,10 @@ class TaskService(Control, Registry, ForkAware):
         store = open_store(url, store_options, clock, retention_micros)
         self._setup = Setup(store, clock, "", workers, lease_micros, retention_micros, self._events)
         self._sequencer = Sequencer()
-        self._undeclared: list[Request] = []
-        self._closed = False
+        self._undeclared = []
+        self._stopping = self._closed = False
         self._begin()
         self._watch_forks()
-
-    @property
-    def node(self) -> str:
-        """This node's name in the ledger. Each process has a new one, so it never inherits a lease."""
-        return self._setup.node
 
     @property
     def events(self) -> Observable[Event]:
@@ -133,137 +110,6 @@ class TaskService(Control, Registry, ForkAware):
         self._writer.flush()
         return self._watcher.outcome(check_id(id))
 
-    def start(self, *, queues: Iterable[str] | None = None) -> None:
-        """Become a node, for all the queues that this service knows or for those named."""
-        with self._lifecycle:
-            self._connect()
-            if self._background is not None:
-                return
-            if queues is not None:
-                names = [check_name(name, "queue") for name in ([queues] if isinstance(queues, str) else queues)]
-                self._know_queues(names)
-                self._setup.only_queues = frozenset(names)
-            if self._ticker is not None:
-                self._ticker.close()
-                self._ticker = None
-            background = Background(self._setup)
-            try:
-                self._store_declarations(background.node.roster)
-            except BaseException:
-                background.discard()
-                raise
-            self._background = background
-            background.start()
-        log.info("node %s started on %s", self.node, self._store.description, extra=about(self.node))
-
-    def tick(self) -> int:
-        """Run everything that is due, on this thread, and return the number of runs."""
-        count = self._ready_ticker().tick()
-        self._events.flush()
-        return count
-
-    def time_until_next(self) -> timedelta | None:
-        """How long until this service has something to run: zero if it has now, None if it never will."""
-        setup = self._setup
-        ticker = self._ready_ticker() if self._background is None else None
-        times = [
-            ticker.ready_time(queue, due.wake) if ticker else due.wake
-            for queue in setup.served()
-            if (due := self._store.earliest(queue.name, setup.handlers))
-        ]
-        return to_timedelta(max(min(times) - setup.clock.micros(), 0)) if times else None
-
-    def shutdown(self, timeout: Duration | None = None) -> None:
-        """Stop taking work, let runs and writes finish, and let go of the store.
-
-        Runs that outlast `timeout` see `run.cancelled`, and start again elsewhere when their leases end.
-        """
-        micros = optional_micros(timeout, "timeout", allow_zero=True)
-        seconds = None if micros is None else micros / SECOND
-        if background := self._background:
-            background.stop(seconds)
-            if background.owns_current_thread():
-                # A handler cannot wait for itself.
-                threading.Thread(target=self._close, args=[seconds], name="taskservice-shutdown").start()
-                return
-        self._close(seconds)
-
-    def __enter__(self) -> Self:
-        self._connect()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown()
-
-    def _after_fork_in_child(self) -> None:
-        self._events.restart()
-        self._begin()
-
-    def _begin(self) -> None:
-        """Set up what belongs to one process."""
-        setup = self._setup
-        setup.node = f"{socket.gethostname()[:40]}-{os.getpid()}-{secrets.token_hex(3)}"
-        setup.tally = Tally()
-        setup.store.stop_scanning()
-        self._lifecycle = threading.RLock()
-        self._registering = threading.Lock()
-        self._connected = False
-        self._background = None
-        self._ticker = None
-        self._notifier = Notifier("taskservice-callbacks")
-        self._writer = Writer(setup.store, setup.clock, self._poke)
-        self._watcher = Watcher(setup.store, self._notifier, lambda record: self._states([record], True)[0])
-
-    def _connect(self) -> None:
-        if self._closed:
-            raise ServiceClosed("the service is shut down")
-        if not self._connected:
-            self._setup.store.connect()
-            self._connected = True
-            atexit.unregister(self._at_exit)
-            atexit.register(self._at_exit)
-            if parent_process() is not None:  # multiprocessing ends its children without `atexit`
-                util.Finalize(None, self._at_exit, exitpriority=0)
-
-    def _at_exit(self) -> None:
-        self.shutdown(_EXIT_TIMEOUT)
-
-    def _close(self, timeout: float | None) -> None:
-        if background := self._background:
-            background.join(timeout)
-        with self._lifecycle:
-            if self._closed:
-                return
-            grace = None if timeout is None else min(max(timeout, 1), 5)
-            if self._ticker is not None:
-                self._ticker.close()
-            self._writer.close()
-            self._watcher.close(grace)
-            self._closed = True
-        self._notifier.close(grace)
-        self._events.close(grace)
-        atexit.unregister(self._at_exit)
-        if not (background and background.is_alive):
-            self._setup.store.close()
-
-    def _ready_ticker(self) -> Ticker:
-        with self._lifecycle:
-            self._connect()
-            if self._background is not None:
-                raise RuntimeError("tick() is for a service that is not started")
-            ticker = self._ticker = self._ticker or Ticker(self._setup, self._writer.flush)
-            self._store_declarations(ticker.node.roster)
-        self._writer.flush()
-        return ticker
-
-    def _store_declarations(self, roster: Roster) -> None:
-        if self._undeclared:
-            # Announcing comes first, so that a `prune` elsewhere either sees this node or is undone by it.
-            roster.publish(())
-            for single in [self._submit(request) for request in self._undeclared]:
-                single.run()
-            self._undeclared = []
-
     def _add_declaration(self, task: Task) -> None:
         request = self._request(task, self._setup.clock.micros(), exact_time=False)
         with self._lifecycle:
@@ -300,9 +146,3 @@ class TaskService(Control, Registry, ForkAware):
         rank = self._sequencer.next(self._setup.clock.micros())
         id = task._id or self._sequencer.job_id(rank)
         return Request(id, task._queue, task._handler, rules, task._payload, time, rank, exact_time, not task._id)
-
-    def _submit(self, request: Request) -> Single[Any]:
-        self._connect()
-        single: Single[Any] = Single(self._notifier)
-        self._writer.submit(request, single.settle)
-        return single

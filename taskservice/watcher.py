@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from functools import partial
+from weakref import WeakSet
 
 from reactivex import Observable, abc
 from reactivex.disposable import Disposable
@@ -10,7 +11,7 @@ from reactivex.disposable import Disposable
 from .engine.setup import POLL
 from .errors import SchemaError, ServiceClosed, StoreError, UnknownTask
 from .model.record import Record
-from .observables import Awaitable, Notifier
+from .observables import Awaitable, Notifier, guarded, is_waiting
 from .stores.base import Store
 from .views import TaskState
 
@@ -25,6 +26,7 @@ class Watcher:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._observers: dict[abc.ObserverBase[TaskState], str] = {}
+        self._waiters: WeakSet[abc.ObserverBase[TaskState]] = WeakSet()
         self._thread: threading.Thread | None = None
 
     def outcome(self, id: str) -> Observable[TaskState]:
@@ -34,6 +36,8 @@ class Watcher:
                 return Disposable()
             with self._lock:
                 self._observers[observer] = id
+                if is_waiting.get():
+                    self._waiters.add(observer)
                 if self._thread is None:
                     self._thread = threading.Thread(target=self._serve, name="taskservice-watcher", daemon=True)
                     self._thread.start()
@@ -86,11 +90,13 @@ class Watcher:
 
     def _finish(self, observer: abc.ObserverBase[TaskState], result: TaskState | Exception) -> None:
         self._remove(observer)
+        # One who waits may be a subscriber, holding up the very thread that calls subscribers.
+        call = guarded if observer in self._waiters else self._notifier.call
         if isinstance(result, Exception):
-            self._notifier.call(partial(observer.on_error, result))
+            call(partial(observer.on_error, result))
         else:
-            self._notifier.call(partial(observer.on_next, result))
-            self._notifier.call(observer.on_completed)
+            call(partial(observer.on_next, result))
+            call(observer.on_completed)
 
 
 def _may_pass(error: Exception) -> bool:

@@ -32,9 +32,14 @@ class Writer:
         self._has_room = threading.Condition(self._lock)
         self._thread: threading.Thread | None = None
         self._idle = False
-        self._submitted = self._settled = 0
+        self.submitted = self._settled = 0
         self._closed = False
         self._listed_queues: set[str] = set()
+
+    def start(self) -> None:
+        with self._lock:
+            if self._thread is None:
+                self._start()
 
     def submit(self, request: Request, settle: Settle) -> None:
         """Blocks while too many calls are in flight."""
@@ -44,10 +49,9 @@ class Writer:
             if self._closed:
                 raise ServiceClosed("cannot schedule after shutdown()")
             self._pending.append((request, settle))
-            self._submitted += 1
+            self.submitted += 1
             if self._thread is None:
-                self._thread = threading.Thread(target=self._serve, name="taskservice-writer", daemon=True)
-                self._thread.start()
+                self._start()
             elif self._idle:
                 self._idle = False
                 self._has_work.notify()
@@ -55,7 +59,7 @@ class Writer:
     def flush(self) -> None:
         """Wait for the calls made so far."""
         with self._lock:
-            submitted = self._submitted
+            submitted = self.submitted
             self._has_room.wait_for(lambda: self._settled >= submitted)
 
     def close(self) -> None:
@@ -65,6 +69,11 @@ class Writer:
             self._has_work.notify()
         if self._thread is not None:
             self._thread.join()
+
+    def _start(self) -> None:
+        thread = threading.Thread(target=self._serve, name="taskservice-writer", daemon=True)
+        thread.start()
+        self._thread = thread
 
     def _serve(self) -> None:
         while batch := self._next_batch():

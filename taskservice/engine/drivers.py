@@ -10,10 +10,11 @@ from ..times import SECOND
 from .backlog import next_batch_time
 from .node import Node
 from .pool import Pool, ThreadPool
-from .setup import POLL, Setup
+from .setup import POLL, Setup, running_for
 
 # After a shutdown's timeout, cancelled coroutines and killed processes get this long to be committed.
 _LAST_WORDS = 0.25
+_SLOT_WAIT = SECOND // 10
 
 
 class Background:
@@ -40,10 +41,6 @@ class Background:
     def poke(self) -> None:
         self.node.claimer.hurry()
         self._nudge()
-
-    def owns_current_thread(self) -> bool:
-        thread = threading.current_thread()
-        return thread in self._pool.threads or thread.name == "taskservice-async"
 
     def stop(self, timeout: float | None) -> None:
         stop_by = float("inf") if timeout is None else self._setup.clock.monotonic() + timeout
@@ -101,27 +98,50 @@ class Ticker:
         self._pool = Pool(setup)
         self._ticking = threading.Lock()
         self._node_lock = threading.Lock()
+        self._lacked_slots = self._closed = False
         self.node = Node(setup, self._pool, takes_share=False)
 
     def tick(self) -> int:
         if not self._ticking.acquire(blocking=False):
             raise RuntimeError("tick() is already running on this service")
+        token = running_for.set(self._setup)
         try:
-            return self._tick()
+            return 0 if self.node.draining else self._tick()
         finally:
+            running_for.reset(token)
             self._ticking.release()
+
+    @property
+    def is_ticking(self) -> bool:
+        return self._ticking.locked()
 
     def ready_time(self, queue: Queue, wake: int) -> int:
         """When `tick` will find something in a queue whose first task wakes at `wake`."""
         now = self._setup.clock.micros()
-        if queue.batch_size is None or wake > now:
+        if wake > now:
+            return wake
+        if queue.max_concurrency and self._lacked_slots:
+            return now + _SLOT_WAIT
+        if queue.batch_size is None:
             return wake
         with self._node_lock:
             return next_batch_time(self._setup, self.node.roster, queue, wake, now)
 
-    def close(self) -> None:
+    def close(self, timeout: float | None) -> None:
+        """Let a tick on another thread finish the run it has in hand."""
         with self._node_lock:
             self.node.drain()
+        finished = self._ticking.acquire(timeout=-1 if timeout is None else timeout)
+        if not finished:
+            with self._node_lock:
+                self.node.leases.give_up()
+            finished = self._ticking.acquire(timeout=_LAST_WORDS)
+        if finished:
+            self._ticking.release()
+        with self._node_lock:
+            if self._closed:
+                return
+            self._closed = True
             if not self.node.is_idle:
                 self.node.maintain()
             self.node.leave()
@@ -145,6 +165,7 @@ class Ticker:
                     with self._node_lock:
                         node.maintain(chain=False)
                     raise
+        self._lacked_slots = node.claimer.has_backlog
         node.leases.release_slots()
         return count
 

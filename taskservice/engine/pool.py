@@ -7,7 +7,7 @@ from queue import SimpleQueue
 
 from ..times import SECOND
 from .runner import Runner
-from .setup import POLL, Setup
+from .setup import POLL, Setup, running_for
 from .work import Work
 
 
@@ -48,12 +48,12 @@ class ThreadPool(Pool):
         self._early: dict[int, list[Work]] = {}  # by due time
         self._timer = threading.Condition()
         self._closed = False
-        self.threads = [
+        self._threads = [
             threading.Thread(target=self._work, name=f"taskservice-worker-{number}", daemon=True)
             for number in range(setup.workers)
         ]
         for thread in (
-            *self.threads,
+            *self._threads,
             threading.Thread(target=self._time, name="taskservice-timer", daemon=True),
         ):
             thread.start()
@@ -75,11 +75,12 @@ class ThreadPool(Pool):
         with self._timer:
             self._closed = True
             self._timer.notify()
-        for _ in self.threads:
+        for _ in self._threads:
             self._ready.put(None)
         super().close()
 
     def _work(self) -> None:
+        running_for.set(self._setup)
         for work in iter(self._ready.get, None):
             self.execute(work)
             if self._ready.empty():

@@ -109,7 +109,8 @@ class Runner:
             kept = None if result is None else self._kept(result, runs[0])
             work.reports = [Report(run._token, "succeeded", started, duration, None, kept) for run in runs]
         elif isinstance(error, Snooze):
-            work.reports = [Report(run._token, "snoozed", started, duration, delay=error._micros) for run in runs]
+            delay = max(error._micros, 1)  # or a tick on a clock that stands still would never end
+            work.reports = [Report(run._token, "snoozed", started, duration, delay=delay) for run in runs]
         else:
             work.error, text, fatal = error, describe(error), isinstance(error, Fail)
             work.reports = [Report(run._token, "fatal" if fatal else "failed", started, duration, text) for run in runs]

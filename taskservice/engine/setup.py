@@ -1,5 +1,6 @@
 """What all parts of a node share."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from ..clock import Clock
@@ -38,6 +39,10 @@ class Setup:
         """When a lease's holder must stop. The last fifth of a lease is the allowance for clock skew."""
         wall = expiry - self.lease // 5
         return Deadline(wall, float("inf") if self.clock.manual else monotonic + (wall - now) / SECOND)
+
+
+# Set for handlers, and inherited by their coroutines and `asyncio.to_thread`.
+running_for: ContextVar[Setup | None] = ContextVar("running_for", default=None)
 
 
 class Every:
