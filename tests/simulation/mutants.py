@@ -24,6 +24,7 @@ from taskservice.stores.cassandra import changes
 from taskservice.stores.cassandra.changes import Changes
 from taskservice.stores.cassandra.closer import Closer
 from taskservice.stores.cassandra.cql import Query
+from taskservice.stores.cassandra.scanner import Scanner
 from taskservice.stores.cassandra.seal import Seal
 from taskservice.stores.cassandra.slices import Slices
 
@@ -99,7 +100,7 @@ MUTANTS = [
     ),
     Mutant("leases are renewed", returning(Leases, "renew"), 0),
     Mutant("a lease has a deadline", returning(Setup, "deadline", Deadline(2**62, float("inf"))), 2),
-    Mutant("the deadline allows for skew", edited(Setup.deadline, " - self.lease // 5", ""), 2),
+    Mutant("the deadline allows for skew", edited(Setup.deadline, " - self.lease // 5", ""), 70),
     Mutant("the deadline counts a suspend", edited(Deadline.passed, "clock.micros() >= self.wall or ", ""), 2),
     Mutant(
         "no run starts after its deadline",
@@ -107,12 +108,12 @@ MUTANTS = [
         2,
     ),
     Mutant("no run starts before its time", edited(Runner.execute, "now < work.due or ", ""), 4),
-    Mutant("a run that gave way never succeeds", edited(Runner._judge, "gave_way |= run._gave_way", "pass"), 2),
+    Mutant("a run that gave way never succeeds", edited(Runner._judge, "gave_way |= run._gave_way", "pass"), 53),
     # Conditional writes
-    Mutant("an update needs the rev it read", unconditional(Query.UPDATE_TASK), 5),
-    Mutant("a creation needs a free id", unconditional(Query.CREATE_TASK), 3),
-    Mutant("a purge needs the rev it read", unconditional(Query.DELETE_TASK), 10),
-    Mutant("a write in doubt is looked for", returning(changes, "_own_write"), 3),
+    Mutant("an update needs the rev it read", unconditional(Query.UPDATE_TASK), 22),
+    Mutant("a creation needs a free id", unconditional(Query.CREATE_TASK), 20),
+    Mutant("a purge needs the rev it read", unconditional(Query.DELETE_TASK), 214),
+    Mutant("a write in doubt is looked for", returning(changes, "_own_write"), 139),
     # Placing pointers
     Mutant(
         "the pointer is written before the record",
@@ -126,33 +127,43 @@ MUTANTS = [
     ),
     Mutant("the seal is checked after the record", edited(Changes._finish, "if record.slot <= sealed", "if False"), 13),
     Mutant("the seal is checked after a repair", edited(Slices.place, "if slice <= sealed", "if False"), 13),
-    Mutant("a repeated call places its task", edited(Changes.apply, "changes, confirm)", "changes, False)"), 13),
+    Mutant(
+        "a repeated call places its task",
+        edited(Changes.apply, "_finish(changes, confirm)", "_finish(changes, False)"),
+        47,
+    ),
     # Closing slices
     Mutant(
         "a slice is sealed before it is closed",
         edited(Seal.advance, "run_one(self._session, Query.SEAL, target, target)", "pass"),
         11,
     ),
-    Mutant("a sealed slice is read again", edited(Closer.close_some, "scanner.load(parts)", "[]"), 15),
-    Mutant("closing repairs pointers", edited(Closer._carry_out, "repairs.records.values()", "[]"), 1),
+    Mutant("a sealed slice is read again", edited(Closer.close_some, "scanner.load(parts)", "[]"), 66),
+    Mutant("closing repairs pointers", edited(Closer._carry_out, "repairs.records.values()", "[]"), 154),
     Mutant("closing waits for a slow writer", edited(Closer._carry_out, "place(repairs.later)", "place([])"), 11),
-    Mutant("closing fences a dead writer", edited(Closer._carry_out, "if repairs.fence:", "if False:"), 12),
+    Mutant("closing fences a dead writer", edited(Closer._carry_out, "if repairs.fence:", "if False:"), 46),
     Mutant("closing keeps what waits for a worker", edited(Closer._repair, "waiting.add(id(pointer))", "pass"), 15),
     Mutant("closing parks what no node handles", returning(Slices, "park"), 9),
-    Mutant("a wrong clock does not seal", returning(Seal, "check_clock"), 4),
+    Mutant("a wrong clock does not seal", returning(Seal, "check_clock"), 123),
+    Mutant(
+        "a refused write's pointer is corrected",
+        edited(Scanner.catch_up, "record.wake, record.handler)", "record.wake, hint.handler)"),
+        1216,
+        rare=True,
+    ),
     # Policies
     Mutant(
         "a failed slice is owed",
         edited(runs._after_fault, "turns.after_failure(record, attempt, for_good, now)", "pass"),
-        6,
+        23,
     ),
     Mutant(
         "a replay precedes the current slice",
         edited(turns.pick, "if owed and turn_open and", "if owed and turn_open and not has_current and"),
-        6,
+        23,
     ),
-    Mutant("a pause holds the slice in hand", edited(runs._lease_next, " or record.is_held", ""), 6),
-    Mutant("the ledger is archived before it is trimmed", returning(Changes, "_archive"), 6),
+    Mutant("a pause holds the slice in hand", edited(runs._lease_next, " or record.is_held", ""), 40),
+    Mutant("the ledger is archived before it is trimmed", returning(Changes, "_archive"), 23),
     Mutant("slots are shared between nodes", edited(Slots.ask, "limit - sum(", "limit - 0 * sum("), 7),
     Mutant(
         "no claim outlasts its slot",
@@ -165,10 +176,10 @@ MUTANTS = [
         edited(Leases._new_expiry, "slots.expiry if slots.held >= using else None", "now + self._setup.lease"),
         7,
     ),
-    Mutant("a note needs the version it read", unconditional(Query.UPDATE_NOTE), 7),
+    Mutant("a note needs the version it read", unconditional(Query.UPDATE_NOTE), 24),
     Mutant(
         "a unique key's holder is stored first",
         edited(catalog._store_unique, "if newest and newest.id not in records:", "if False:"),
-        8,
+        93,
     ),
 ]

@@ -187,7 +187,7 @@ class Users:
         process.poke()
         changed = changes[id].after is not changes[id].before
         self._world.say(process.name, f"{kind} on {id} returns {changed}")
-        if changed != bool(call.applied):
+        if (changed and not call.applied) or (not changed and witness.is_remembered(call, id)):
             witness.report("misreported", id, f"{kind} returned {changed}, and changed it {len(call.applied)} times")
 
 

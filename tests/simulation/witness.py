@@ -1,6 +1,6 @@
 """Sees each write to a task the moment Cassandra applies it, and each run. From those it keeps the history."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from taskservice.times import SECOND
 from tests.checker import Committed, Ended, Excused, Leased, Owed, Scheduled, Started, Violation
 
 _AGAIN = ("committed_twice", "repeated", "replayed_out_of_order")
+_CALLS_REMEMBERED = 4  # a record keeps the signatures of this many
 
 
 @dataclass(eq=False)
@@ -33,6 +34,7 @@ class Witness:
         self._running = {}
         self._ever_leased = set()
         self._purged = {}
+        self._last_calls = defaultdict(lambda: deque(maxlen=_CALLS_REMEMBERED))
         self.records = {}
         self.ledgers = defaultdict(list)
         self.acknowledged = set()
@@ -63,6 +65,10 @@ class Witness:
         if not self._schedules[id]:
             self.report("lost", id, "it was acknowledged and never stored")
 
+    def is_remembered(self, call, id):
+        """Whether the call changed the task, and so recently that its caller can find that out."""
+        return call in self._last_calls[id]
+
     def started(self, process, run, clock):
         now, record = self._world.now, run._record
         self.runs += 1
@@ -91,10 +97,11 @@ class Witness:
             self._world.say("cassandra", self._summary(new, old))
         if new.status == "corrupt":
             self.report("corrupt", id, str(new.log[-1].error))
-        if call and call.kind != "schedule" and id in call.applied:
-            self.report("applied_twice", id, f"one call of {call.kind} changed it twice")
         if call:
+            if call.kind != "schedule" and self.is_remembered(call, id):
+                self.report("applied_twice", id, f"one call of {call.kind} changed it twice")
             call.applied.append(id)
+            self._last_calls[id].append(call)
             self._on_call(old, new, call)
         if new.lease and not (old and old.lease and old.lease.token == new.lease.token):
             self._on_lease(old, new)
@@ -118,6 +125,7 @@ class Witness:
         self._world.say("cassandra", f"{record.id} is purged")
         self._purged[record.id] = record
         self._ever_leased.discard(record.id)
+        self._last_calls[record.id].clear()
         del self.ledgers[record.id][:]
         if record.status == "live":
             self.report("lost", record.id, "it was purged while it was live")
