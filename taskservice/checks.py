@@ -16,7 +16,8 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 def check_id(value: str, name: str = "id") -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+        hint = "; pass its .id" if hasattr(value, "id") else ""
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}{hint}")
     try:
         size = len(value.encode())
     except UnicodeEncodeError:

@@ -118,16 +118,16 @@ class Control(Monitoring):
         self._edit(sorted(wanted), lambda record, now: _restored(record, pruned[record.id], now))
         return sorted(pruned.keys() - wanted)
 
-    def _poke(self) -> None:
+    def _poke(self, queues: set[str]) -> None:
         if background := self._background:
-            background.poke()
+            background.poke(queues)
 
     def _edit(self, ids: Sequence[str], edit: Edit) -> dict[str, Change]:
         self._writer.flush()
         now = self._setup.clock.micros()
         # With `confirm`, repeating a call that raised finishes whatever it left undone.
         changes = self._store.change(ids, lambda _, record: record and edit(record, now), confirm=True) if ids else {}
-        self._poke()
+        self._poke({after.queue for _, after in changes.values() if after})
         return changes
 
     def _edit_known(self, id: str, edit: Edit) -> Change:

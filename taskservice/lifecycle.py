@@ -97,6 +97,7 @@ class Lifecycle(Control, Registry, ForkAware):
         """Stop taking work, let runs and writes finish, and let go of the store.
 
         Runs that outlast `timeout` see `run.cancelled`, and start again elsewhere when their leases end.
+        Writes in flight are bounded by the store's own timeout instead.
         Called where waiting would be waiting for itself, as in a handler, it returns at once.
         """
         micros = optional_micros(timeout, "timeout", allow_zero=True)

@@ -134,7 +134,8 @@ class TaskService(Lifecycle):
 
     def _request(self, task: Task, time: int, exact_time: bool) -> Request:
         if not isinstance(task, Task):
-            raise TypeError(f"task must be a Task, not {type(task).__name__}")
+            hint = "; for several jobs, use enqueue_many" if isinstance(task, list | tuple) else ""
+            raise TypeError(f"task must be a Task, not {type(task).__name__}{hint}")
         queue = self._setup.queues.get(task._queue)
         if queue is None:
             self._know_queues([task._queue])

@@ -22,7 +22,7 @@ Pending = tuple[Request, Settle]
 
 
 class Writer:
-    def __init__(self, store: Store, clock: Clock, on_stored: Callable[[], None]) -> None:
+    def __init__(self, store: Store, clock: Clock, on_stored: Callable[[set[str]], None]) -> None:
         self._store = store
         self._clock = clock
         self._on_stored = on_stored
@@ -120,7 +120,7 @@ class Writer:
         if refused:
             requests = [request for request in requests if request.queue not in refused]
         results = iter(catalog.register(self._store, requests, self._clock.micros()))
-        self._on_stored()
+        self._on_stored({request.queue for request in requests})
         for request, settle in batch:
             result = refused.get(request.queue) or next(results)
             if isinstance(result, ValueError):

@@ -53,10 +53,14 @@ class Backlog:
                     break
         if polled and self.calls and self.calls[0][0].wake <= now:
             self._surprised_at = began
-        poll = _BRISK_POLL if began - self._surprised_at < _BRISK_FOR else _SLOW_POLL
+        poll = _BRISK_POLL if began - self._surprised_at < _BRISK_FOR else _SLOW_POLL * self._setup.leisure
         # A long list is slow to make and slow to go stale.
-        pause = min(max(poll, (clock.monotonic() - began) * (10 if self.calls else 3)), 1.0)
+        pause = max(poll, min((clock.monotonic() - began) * (10 if self.calls else 3), 1.0))
         self._look_at = began + (pause if wait is None else min(pause, max(wait / SECOND, _BRISK_POLL)))
+
+    def urgency(self, monotonic: float) -> float:
+        """Lower is looked at first. News goes ahead of polls, unless they are long overdue."""
+        return min(self._look_at, monotonic - self._setup.leisure) if self._worth_a_look else self._look_at
 
     def next_look(self) -> float:
         """When to ask again, by the monotonic clock."""

@@ -13,7 +13,7 @@ from .announce import Announcer
 from .backlog import AHEAD, Backlog, is_batch_ready
 from .leases import Leases, sound
 from .roster import Roster
-from .setup import POLL, Setup
+from .setup import POLL, VISITING_TIME, Setup
 from .work import Work
 
 # Beyond its free workers, a node claims what it expects to start within this many seconds.
@@ -91,6 +91,9 @@ class Claimer:
     def claim(self, cutoff: int | None = None) -> bool:
         """Claim what is due, or is about to be, but nothing due after `cutoff`. Says if it tried any."""
         setup = self._setup
+        suspect = self._leases.suspect
+        if suspect and setup.clock.monotonic() - suspect.ready_at > setup.lease / SECOND:
+            self._leases.suspect = None  # a long run must not hold the others up
         if self._leases.suspect is None:
             self._suspects_waiting.clear()
         now = setup.clock.micros() if cutoff is None else cutoff
@@ -143,13 +146,18 @@ class Claimer:
         """The queues that have work, with how many calls each may add. They take turns at being first."""
         lines: deque[tuple[Queue, Backlog, int]] = deque()
         skip = self._leases.held.keys() | self._suspects_waiting if self._suspects_waiting else self._leases.held
-        for queue in self._setup.served():
+        served, clock = self._setup.served(), self._setup.clock
+        for queue in served:
             if queue.name not in self._backlogs:
                 self._backlogs[queue.name] = Backlog(self._setup, self._roster, queue.name)
+        began = clock.monotonic()
+        for queue in sorted(served, key=lambda queue: self._backlogs[queue.name].urgency(began)) if wanted > 0 else ():
+            asked = min(wanted, queue.max_concurrency or wanted)
+            self._backlogs[queue.name].refresh(queue, now, ahead, asked, skip, len(self._suspects_waiting))
+            if ahead and clock.monotonic() - began > VISITING_TIME:
+                break
+        for queue in served:
             backlog, quota = self._backlogs[queue.name], wanted
-            if wanted > 0:
-                asked = min(wanted, queue.max_concurrency or wanted)
-                backlog.refresh(queue, now, ahead, asked, skip, len(self._suspects_waiting))
             if limit := queue.max_concurrency:
                 slots, using = self._leases.slots(queue.name), self._leases.calls_by_queue[queue.name]
                 slots.ask(limit, max(min(limit, using + min(len(backlog.calls), max(free, 0))), using), using)
@@ -187,7 +195,7 @@ class Claimer:
                 self._costs.pop(record.handler, None)
                 return None
             # What may have killed a node runs beside no other suspect, so that the innocent get through.
-            if new.current.lost >= (1 if last else 2):
+            if new.current.lost >= (1 if last else 2) and runs.was_abandoned(new):
                 if suspect not in (None, id):
                     self._suspects_waiting.add(id)
                     return None

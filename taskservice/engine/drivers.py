@@ -38,8 +38,8 @@ class Background:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
-    def poke(self) -> None:
-        self.node.claimer.hurry()
+    def poke(self, queues: set[str]) -> None:
+        self.node.claimer.hurry(queues)
         self._nudge()
 
     def stop(self, timeout: float | None) -> None:

@@ -1,5 +1,6 @@
 """A node's turn of work. It has no threads: a driver calls `step` again and again."""
 
+from collections import deque
 from collections.abc import Callable
 
 from ..errors import StoreError
@@ -10,7 +11,7 @@ from .janitor import Janitor
 from .leases import Leases
 from .pool import Pool
 from .roster import Roster
-from .setup import POLL, Every, Setup
+from .setup import POLL, VISITING_TIME, Every, Setup
 
 _TIDY_EVERY = 0.5
 # While due work waits, upkeep rests this many times as long as it worked.
@@ -28,6 +29,7 @@ class Node:
         self._pool = pool
         self._tidying = Every(setup.clock, _TIDY_EVERY)
         self._janitor = Janitor(setup)
+        self._untidy: deque[str] = deque()
         self._rest_until = 0.0
         self._warned_at = 0.0
         self.roster = Roster(setup, takes_share)
@@ -86,12 +88,19 @@ class Node:
         if not force and (not self._tidying.is_due() or (began < self._rest_until and self.claimer.has_backlog)):
             return False
         more = False
-        for queue in setup.served():
-            more |= setup.store.tidy(queue.name, setup.handlers, self.roster.handlers_serving(queue.name))
+        if force or not self._untidy:
+            self._untidy = deque(queue.name for queue in setup.served())
+        for _ in range(len(self._untidy)):
+            queue = self._untidy.popleft()
+            if setup.store.tidy(queue, setup.handlers, self.roster.handlers_serving(queue)):
+                more = True
+            if not force and setup.clock.monotonic() - began > VISITING_TIME:
+                break
         if self.roster.is_first():
             more |= self._janitor.work()
         ended = setup.clock.monotonic()
         self._rest_until = ended + min((ended - began) * _UPKEEP_REST, 1.0)
+        # A round of many queues is spread out, unless there is closing to catch up on.
         self._tidying.hurry() if more else self._tidying.done()
         return more
 

@@ -12,6 +12,8 @@ from ..times import SECOND
 from .tally import Tally
 
 POLL = 0.05
+# A step stops visiting queues after this long, to get back to its leases.
+VISITING_TIME = 0.1
 
 
 @dataclass
@@ -34,6 +36,11 @@ class Setup:
     def served(self) -> list[Queue]:
         only = self.only_queues
         return [queue for queue in self.queues.values() if only is None or queue.name in only]
+
+    @property
+    def leisure(self) -> float:
+        """How many times longer than usual an idle queue may wait for a look, so that many cost no more than 20."""
+        return max(len(self.only_queues or self.queues) / 20, 1)
 
     def deadline(self, expiry: int, now: int, monotonic: float) -> Deadline:
         """When a lease's holder must stop. The last fifth of a lease is the allowance for clock skew."""

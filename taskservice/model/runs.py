@@ -107,6 +107,11 @@ def is_last_attempt(record: Record, retry: Backoff) -> bool:
     return limit is not None and record.current.count >= limit
 
 
+def was_abandoned(record: Record) -> bool:
+    """Whether its last run ended with no word from its node."""
+    return bool(record.log) and record.log[-1].error == _LOST
+
+
 def _trimmed(record: Record, now: int) -> Record:
     """A revision whose ledger lines have moved to the archive, if there were enough of them."""
     new = record.revised(now)
