@@ -121,6 +121,7 @@ class Record(Struct, array_like=True, gc=False):
     slot: int = 0
     writers: bytes = b""
     triggered: int = 0  # the slice of the last trigger
+    editors: bytes = b""  # signatures of the last calls by users, which runs do not push out
 
     def revised(self, now: int) -> "Record":
         # Revisions follow the clock so that tokens keep rising when an id is purged and used again.

@@ -36,11 +36,13 @@ class Changes:
     def apply(
         self, ids: Sequence[str], decide: Decide, known: Mapping[str, Record | None], confirm: bool
     ) -> dict[str, Change]:
-        changes = self._swap_all(ids, decide, known)
+        changes = self._swap_all(ids, decide, known, confirm)
         self._finish(changes, confirm)
         return changes
 
-    def _swap_all(self, ids: Sequence[str], decide: Decide, known: Mapping[str, Record | None]) -> dict[str, Change]:
+    def _swap_all(
+        self, ids: Sequence[str], decide: Decide, known: Mapping[str, Record | None], by_user: bool
+    ) -> dict[str, Change]:
         records: Mapping[str, Record | None] = {
             **known,
             **self.rows.read(id for id in ids if id not in known),
@@ -60,7 +62,7 @@ class Changes:
                 else:
                     writes.append(Write(id, old, None if isinstance(new, Delete) else new))
             known = {}
-            self._prepare(writes)
+            self._prepare(writes, by_user)
             applied, refused, unanswered, error = self.rows.swap(writes)
             doubtful = refused + unanswered
             for id, old, written in applied:
@@ -82,13 +84,15 @@ class Changes:
             ids = again
         raise StoreError(f"{self.session.description}: a write lost to other writers {_ROUNDS} times")
 
-    def _prepare(self, writes: Sequence[Write]) -> None:
+    def _prepare(self, writes: Sequence[Write], by_user: bool) -> None:
         """Write what the new records will refer to, so that no crash leaves one that nothing points at."""
         signature = self.random.randbytes(_SIGNATURE)
         pointed = []
         for _, old, new in writes:
             if new is not None:
                 new.writers = (signature + new.writers)[: _SIGNATURE * _SIGNATURES_KEPT]
+                if by_user:
+                    new.editors = (signature + new.editors)[: _SIGNATURE * _SIGNATURES_KEPT]
                 if needs_pointer(old, new):
                     pointed.append((new, UPDATE if old else NEW_JOB if new.is_job else NEW_SCHEDULE))
         self._archive(writes)
@@ -139,6 +143,10 @@ def _own_write(sent: Sequence[Write], found: Record | None) -> Write | None:
     for write in sent:
         if write.new is None and found is None:
             return write
-        if write.new is not None and found is not None and write.new.writers[:_SIGNATURE] in found.writers:
+        if (
+            write.new is not None
+            and found is not None
+            and write.new.writers[:_SIGNATURE] in found.writers + found.editors
+        ):
             return write
     return None

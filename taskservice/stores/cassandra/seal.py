@@ -19,6 +19,7 @@ class Seal:
         self._read_at = float("-inf")
         self._boot = 0.0  # wall time less monotonic time, which moves when the clock steps
         self._skew = 0
+        self._server = 0
 
     def read(self) -> int:
         started, before = self._clock.monotonic(), self._clock.micros()
@@ -27,7 +28,7 @@ class Seal:
         if not rows:
             raise StoreError(f"{self._session.description}: the `sealed` row of the table `marks` is missing")
         sealed, server_millis = rows[0]
-        server = server_millis * 1000
+        server = self._server = server_millis * 1000
         self._skew = min(after - server, 0) + max(before - server, 0)
         self._read_at, self._boot = started, before / SECOND - started
         self.known = max(self.known, sealed)
@@ -56,6 +57,8 @@ class Seal:
         target = now // SECOND - LEAD
         self.read() if target > self.known else self.recent()
         self.check_clock(now)
+        if not self._clock.manual:  # the clock may have been put right since `now`
+            target = min(target, (self._server + MAX_SKEW) // SECOND - LEAD)
         if target > self.known:
             run_one(self._session, Query.SEAL, target, target)
             self.known = max(self.known, target)
