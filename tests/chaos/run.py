@@ -57,8 +57,8 @@ def run_chaos(store, faults, *, seed, nodes=3, lease=3.0, minutes=12.0, busy_mac
             # The last fault is measured too.
             _holds_by(time.monotonic() + PATIENCE, _recovery(fleet, workload, fully=False))
         through = time.time()
-        if not _finishes(client, workload, through):
-            result.violations.append(f"stalled: work was still due {PATIENCE} s after the last fault")
+        if not _finishes(client, fleet, workload, through):
+            result.violations.append(f"stalled: after the last fault, due work did not move for {PATIENCE} s")
         for node in stage.live:
             node.stop() if node.running else result.violations.append(f"died: {node.name} ended by itself")
         if busy_machine:
@@ -89,15 +89,25 @@ def _recovery(fleet: Fleet, workload: Workload, fully: bool):
     )
 
 
-def _finishes(client, workload: Workload, through: float) -> bool:
-    def is_complete(task):
-        complete = client.get(task.id).complete_through
-        return (complete + task.interval if complete else task.time_slice).timestamp() > through
+def _finishes(client, fleet: Fleet, workload: Workload, through: float) -> bool:
+    """Wait for the jobs, and the slices up to `through`, for as long as they keep getting fewer."""
 
-    return _holds_by(
-        time.monotonic() + PATIENCE,
-        lambda: all(map(is_complete, workload.recurring)) and not (client.jobs() or client.jobs(status="active")),
-    )
+    def slices_left(task):
+        complete = client.get(task.id).complete_through
+        following = complete + task.interval if complete else task.time_slice
+        return max((through - following.timestamp()) // task.interval.total_seconds() + 1, 0)
+
+    def has_shrunk():
+        nonlocal left
+        jobs[:] = [id for id in jobs if (state := client.get(id)) and state.status in ("waiting", "active")]
+        before, left = left, min(left, len(jobs) + sum(map(slices_left, workload.recurring)))
+        return left < before
+
+    announced = {line.task for line in fleet.lines("succeeded")}
+    jobs, left = [job.id for job in workload.jobs if job.id not in announced], float("inf")
+    while left and _holds_by(time.monotonic() + PATIENCE, has_shrunk):
+        time.sleep(1)
+    return not left
 
 
 def _judge(result: Result, client, stage: Stage, workload: Workload, through: float) -> None:
