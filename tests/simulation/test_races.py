@@ -1,0 +1,119 @@
+"""Interleavings that once broke a promise, spelled out so that they do not depend on a seed."""
+
+from random import Random
+
+import pytest
+
+from taskservice import catalog
+from taskservice.errors import StoreError
+from taskservice.model import edits, runs
+from taskservice.model.grid import Grid
+from taskservice.model.record import Backoff, Rules
+from taskservice.stores.cassandra.cql import Query
+from taskservice.stores.cassandra.seal import Seal
+from taskservice.stores.cassandra.store import CassandraStore
+from taskservice.times import HOUR, SECOND
+
+from .tables import Tables
+from .world import Process, World
+
+START = 500_000 * HOUR
+RETRY = Backoff(3, 0, 1, 0, 0)
+
+
+class ScriptedSession:
+    """Runs `after[query]` once, just after that request. If that returns an error, so does the request."""
+
+    description = "scripted Cassandra"
+    shards = 1
+
+    def __init__(self):
+        self.world = World(Random(0), START)
+        self.after = {}
+        self._tables = Tables()
+
+    def run(self, requests):
+        return [self._answer(request) for request in requests]
+
+    def _answer(self, request):
+        self.world.now += 1
+        rows = self._tables.execute(request.statements, self.world.now, self.world.now)
+        return self.after.pop(request.statements[0][0], lambda: None)() or rows
+
+
+@pytest.fixture
+def session():
+    return ScriptedSession()
+
+
+@pytest.fixture
+def process(session):
+    return Process(session.world, "node")
+
+
+@pytest.fixture
+def store(session, process):
+    return CassandraStore(session, process, HOUR, Random(0))
+
+
+def schedule(store, handler, rules, now=START):
+    catalog.register(store, [edits.Request("t", "default", handler, rules, b"0", START - 5 * SECOND, 0)], now)
+
+
+def change(store, decide, **options):
+    return store.change(["t"], lambda _, record: decide(record), **options)["t"].after
+
+
+def claim(store, now=START):
+    return change(store, lambda record: runs.claim(record, "node", now, now, now + HOUR, RETRY))
+
+
+@pytest.mark.parametrize("seed", range(8))  # it decides which pointer's page is read last
+def test_a_commit_that_races_a_new_handler_leaves_no_stale_hint(session, process, store, seed):
+    other = CassandraStore(session, process, HOUR, Random(seed))
+    schedule(other, "old", Rules(Grid(SECOND)))
+    held = claim(other)
+    schedule(other, "new", Rules(Grid(SECOND)))
+    report = runs.Report(held.lease.token, "succeeded")
+    change(other, lambda record: runs.commit(record, report, START + 999, RETRY, None), known={"t": held})
+    store.due("default", ["old", "new"], START, 10)
+    store.read(["t"])
+    assert [hint.handler for hint in store.due("default", ["old", "new"], START, 10)] == ["new"]
+
+
+def test_a_seal_read_before_a_suspend_is_not_recent(session, process):
+    seal = Seal(session, process)
+    seal.read()
+    process.freeze(HOUR, suspend=True)
+    session.world.run_for(HOUR)
+    Seal(session, Process(session.world, "other")).advance()
+    assert seal.recent() > (START + HOUR) // SECOND - 5
+
+
+def test_a_clock_that_is_put_right_while_sealing_does_not_seal_the_future(session, process):
+    process.skew = HOUR
+    session.after[Query.READ_SEALED] = lambda: setattr(process, "skew", 0)
+    Seal(session, process).advance()
+    assert Seal(session, process).read() < START // SECOND
+
+
+def test_a_trigger_in_doubt_applies_once_however_often_the_lease_is_renewed(session, store):
+    schedule(store, "work", Rules(Grid(SECOND)))
+    token = claim(store).lease.token
+
+    def time_out():
+        for _ in range(20):
+            change(store, lambda record: runs.renew(record, token, START, START + HOUR))
+        return StoreError("timed out")
+
+    session.after[Query.UPDATE_TASK] = time_out
+    change(store, lambda record: edits.trigger(record, START + 500), confirm=True)
+    assert [span.kind for span in store.read(["t"])["t"].spans] == ["trigger"]
+
+
+@pytest.mark.parametrize("kind", ["failed", "snoozed"])
+def test_a_clock_set_back_does_not_bring_a_second_attempt_before_its_slice(store, kind):
+    schedule(store, "work", Rules())
+    report = runs.Report(claim(store).lease.token, kind)
+    job = change(store, lambda record: runs.commit(record, report, START - HOUR, RETRY, None))
+    assert job.wake == job.current.slice
