@@ -20,7 +20,7 @@ from taskservice.engine.setup import Setup
 from taskservice.engine.slots import Slots
 from taskservice.model import runs, turns
 from taskservice.run import Deadline
-from taskservice.stores.cassandra import changes
+from taskservice.stores.cassandra import changes, seal
 from taskservice.stores.cassandra.changes import Changes
 from taskservice.stores.cassandra.closer import Closer
 from taskservice.stores.cassandra.cql import Query
@@ -144,7 +144,7 @@ MUTANTS = [
     Mutant("closing fences a dead writer", edited(Closer._carry_out, "if repairs.fence:", "if False:"), 46),
     Mutant("closing keeps what waits for a worker", edited(Closer._repair, "waiting.add(id(pointer))", "pass"), 15),
     Mutant("closing parks what no node handles", returning(Slices, "park"), 9),
-    Mutant("a wrong clock does not seal", returning(Seal, "check_clock"), 123),
+    Mutant("a wrong clock does not seal", lambda: patch.object(seal, "MAX_SKEW", 2**62), 4),
     Mutant(
         "a refused write's pointer is corrected",
         edited(Scanner.catch_up, "record.wake, record.handler)", "record.wake, hint.handler)"),
@@ -168,7 +168,7 @@ MUTANTS = [
     Mutant(
         "no claim outlasts its slot",
         edited(Claimer._take, "if queue.max_concurrency else", "if False else"),
-        636,
+        721,
         rare=True,
     ),
     Mutant(

@@ -33,6 +33,7 @@ class Witness:
         self._highest = defaultdict(int)  # the last slice of each task that was in hand or in its ledger
         self._running = {}
         self._ever_leased = set()
+        self._triggered = set()
         self._purged = {}
         self._last_calls = defaultdict(lambda: deque(maxlen=_CALLS_REMEMBERED))
         self.records = {}
@@ -133,7 +134,7 @@ class Witness:
     def _on_lease(self, old, new):
         self._ever_leased.add(new.id)
         self._highest[new.id] = max(self._highest[new.id], new.current.slice)
-        is_trigger = new.current.slice % SECOND and not new.is_job
+        is_trigger = (new.id, new.current.slice) in self._triggered
         if old.status != "live" or (old.paused and not is_trigger):
             self.report("ran_while_stopped", new.id, "it was leased while paused or ended")
 
@@ -158,6 +159,8 @@ class Witness:
         if call.kind in ("trigger", "backfill", "retry"):
             self.add(Excused(id, ("replayed_out_of_order",)))
         for span in new.spans:
+            if call.kind == "trigger" and span.kind == "trigger":
+                self._triggered.update((id, slice) for slice in (span.first, span.last))
             if call.kind == "backfill" and span.kind == "backfill":
                 self.add(Excused(id, _AGAIN, span.first, span.last))
 
