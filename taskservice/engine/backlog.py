@@ -16,8 +16,10 @@ HEAD_START = 100_000
 AHEAD = 100_000
 # A burst is leased earlier still, by as long as that takes, up to this or a tenth of a lease.
 _LONGEST_LEAD = SECOND
+# More tasks than this, due together, are a burst.
+BURST = 300
 # A queue is polled briskly while work arrives unannounced, and slowly while none does.
-_BRISK_POLL, _SLOW_POLL, _BRISK_FOR = 0.02, 0.1, 3.0
+_BRISK_POLL, _BRISK_FOR = 0.02, 3.0
 _BATCH_LOOKS = 20
 
 
@@ -53,7 +55,11 @@ class Backlog:
                     break
         if polled and self.calls and self.calls[0][0].wake <= now:
             self._surprised_at = began
-        poll = _BRISK_POLL if began - self._surprised_at < _BRISK_FOR else _SLOW_POLL * self._setup.leisure
+        poll = (
+            _BRISK_POLL
+            if began - self._surprised_at < _BRISK_FOR
+            else self._setup.store.idle_poll * self._setup.leisure
+        )
         # A long list is slow to make and slow to go stale.
         pause = max(poll, min((clock.monotonic() - began) * (10 if self.calls else 3), 1.0))
         self._look_at = began + (pause if wait is None else min(pause, max(wait / SECOND, _BRISK_POLL)))

@@ -1,6 +1,6 @@
 """Choosing how much to claim, and claiming it."""
 
-from collections import defaultdict, deque
+from collections import deque
 from dataclasses import dataclass
 
 from ..model import runs
@@ -10,19 +10,17 @@ from ..run import Run
 from ..stores.base import Change, Due
 from ..times import SECOND
 from .announce import Announcer
-from .backlog import AHEAD, Backlog, is_batch_ready
+from .backlog import AHEAD, BURST, Backlog, is_batch_ready
+from .forecast import PREFETCH, Forecast
 from .leases import Leases, sound
+from .read_ahead import ReadAhead
 from .roster import Roster
 from .setup import POLL, VISITING_TIME, Setup
 from .work import Work
 
-# Beyond its free workers, a node claims what it expects to start within this many seconds.
-_PREFETCH = 0.05
-_MOST_CALLS = 16_384
+# Deep in a backlog a node claims further ahead: that leaves the other nodes plenty, and makes larger batches.
+_LONGEST_PREFETCH = 0.4
 _MOST_IN_A_CLAIM = 4096
-_LARGE_CLAIM = 300
-_SAMPLES = 31
-_MOST_BYTES = 64 * 1024 * 1024
 
 
 @dataclass(slots=True)
@@ -33,19 +31,17 @@ class _Choice:
 
 
 class Claimer:
-    def __init__(self, setup: Setup, roster: Roster, leases: Leases) -> None:
+    def __init__(self, setup: Setup, roster: Roster, leases: Leases, forecast: Forecast) -> None:
         self._setup = setup
         self._roster = roster
         self._leases = leases
+        self._forecast = forecast
+        self._read_ahead = ReadAhead(setup, forecast)
         self._announcer = Announcer(setup)
         self._backlogs: dict[str, Backlog] = {}
-        self._costs: dict[str, float] = {}  # seconds a call, for handlers quick enough to prefetch
-        self._samples: dict[str, list[int]] = {}
         self._turn = 0
         self._in_doubt: list[str] = []
         self._suspects_waiting: set[str] = set()
-        self._record_bytes = 1
-        self.last_finish = 0.0
 
     @property
     def has_backlog(self) -> bool:
@@ -62,24 +58,6 @@ class Claimer:
 
     def forget_backlog(self) -> None:
         self._backlogs = {}
-
-    def learn(self, finished: list[Work]) -> None:
-        """Note how long each handler takes."""
-        now = self._setup.clock.micros()
-        durations: dict[tuple[str, str], list[int]] = defaultdict(list)
-        for work in finished:
-            if work.reports[0].kind != "unstarted":
-                durations[work.queue.name, work.handler].append(work.reports[0].duration)
-            elif self._costs.pop(work.handler, None) is not None:
-                del self._samples[work.handler]
-        for (queue, handler), micros in durations.items():
-            self.last_finish = self._setup.clock.monotonic()
-            self._roster.note_progress(queue, handler, now)
-            samples = self._samples[handler] = (self._samples.get(handler, []) + micros)[-_SAMPLES:]
-            # The median, because a few calls always include a wait for the interpreter's lock.
-            self._costs[handler] = max(sorted(samples)[len(samples) // 2], 1) / SECOND
-            if self._costs[handler] > 2 * _PREFETCH:
-                del self._costs[handler]
 
     def resolve_doubts(self) -> None:
         """Hand back leases from claims that raised an error but applied."""
@@ -101,23 +79,28 @@ class Claimer:
         chosen = self._choose(now, ahead) if setup.handlers else []
         if chosen:
             self._take(chosen, max(now, *(choice.hints[0].wake for choice in chosen)))
+        elif ahead:
+            self._read_ahead.read_some(self._backlogs.values(), now)
         return bool(chosen)
 
     def _choose(self, now: int, ahead: bool) -> list[_Choice]:
-        setup = self._setup
-        most = max(min(_MOST_CALLS, _MOST_BYTES // self._record_bytes), setup.workers)
+        setup, forecast = self._setup, self._forecast
+        most = max(forecast.most_records, setup.workers)
         # Work that is leased well ahead of its time keeps no worker from work that is due sooner.
         soon = now + AHEAD
         calls = list(self._leases.calls)
         near, far = [work for work in calls if work.due <= soon], [work for work in calls if work.due > soon]
-        free, whole = setup.workers - len(near), setup.workers * _PREFETCH
-        budgets = {False: whole - self._cost(near[setup.workers :]), True: whole - self._cost(far)}
+        free, whole = setup.workers - len(near), setup.workers * self._prefetch()
+        budgets = {
+            False: whole - forecast.cost(near[setup.workers :]),
+            True: setup.workers * PREFETCH - forecast.cost(far),
+        }
         rooms = {False: most - len(near), True: most - len(calls)}
-        flowing = setup.clock.monotonic() - self.last_finish < 2 * POLL
+        flowing = setup.clock.monotonic() - forecast.last_finish < 2 * POLL
         # Claiming in large steps keeps the store's batches large.
         if free <= 0 and (not flowing or len(near) > most / 2 or budgets[False] < whole / 2):
             rooms[False] = 0
-        cheapest = min(self._costs.values(), default=float("inf"))
+        cheapest = min(forecast.costs.values(), default=float("inf"))
         lines = self._lines(now, ahead, min(rooms[False], max(free, 0) + int(budgets[False] / cheapest)), free)
         chosen: list[_Choice] = []
         while lines and len(chosen) < _MOST_IN_A_CLAIM:
@@ -128,7 +111,7 @@ class Claimer:
             if has_worker:
                 free -= 1
             else:
-                cost = self._costs.get(first.handler)
+                cost = forecast.costs.get(first.handler)
                 limited = queue.max_concurrency or queue.batch_size
                 if cost is None or cost > budgets[is_far] or rooms[is_far] <= 0 or limited:
                     continue
@@ -139,8 +122,13 @@ class Claimer:
                 lines.append((queue, backlog, quota - 1))
         return chosen
 
-    def _cost(self, works: list[Work]) -> float:
-        return sum(self._costs.get(work.handler, _PREFETCH) for work in works)
+    def _prefetch(self) -> float:
+        """Half of this node's part of the backlog, in seconds of all its workers."""
+        setup = self._setup
+        lines = (backlog.calls for backlog in self._backlogs.values() if backlog.calls)
+        seconds = sum(len(calls) * self._forecast.costs.get(calls[0][0].handler, 0) for calls in lines)
+        half = seconds / setup.workers / self._roster.size / 2
+        return max(min(half, _LONGEST_PREFETCH, setup.lease / SECOND / 20), PREFETCH)
 
     def _lines(self, now: int, ahead: bool, wanted: int, free: int) -> deque[tuple[Queue, Backlog, int]]:
         """The queues that have work, with how many calls each may add. They take turns at being first."""
@@ -192,7 +180,7 @@ class Claimer:
             last = runs.is_last_attempt(new, retry)
             # A crash costs every claim an attempt, so the last one is not spent on waiting in line.
             if last and not choice.has_worker:
-                self._costs.pop(record.handler, None)
+                self._forecast.costs.pop(record.handler, None)
                 return None
             # What may have killed a node runs beside no other suspect, so that the innocent get through.
             if new.current.lost >= (1 if last else 2) and runs.was_abandoned(new):
@@ -203,11 +191,12 @@ class Claimer:
             return new
 
         self._in_doubt = list(choices)
-        changes = setup.store.change(self._in_doubt, sound(decide, now))
+        known = self._read_ahead.take(choice.hints[0] for choice in choices.values())
+        changes = setup.store.change(self._in_doubt, sound(decide, now), known)
         self._in_doubt = []
         deadlines = {name: setup.deadline(expiry, now, monotonic) for name, expiry in expiries.items()}
         ready_at = setup.clock.monotonic()
-        if len(choices) > _LARGE_CLAIM:
+        if len(choices) > BURST:
             self._backlogs[chosen[0].queue.name].claim_time = 2 * (ready_at - monotonic) * SECOND / len(choices)
         works, unused = [], []
         for choice in chosen:
@@ -226,7 +215,7 @@ class Claimer:
                 Work(claimed, queue, due, max(ready_at, monotonic + (due - now) / SECOND), won[0].id == suspect)
             )
         if works:
-            self._record_bytes = 500 + sum(len(work.runs[0]._record.payload) for work in works) // len(works)
+            self._forecast.note_sizes([work.runs[0]._record for work in works])
             for queue_name, handler in {(work.queue.name, work.handler) for work in works}:
                 self._roster.note_progress(queue_name, handler, now)
         leases.hand_back(unused)

@@ -5,18 +5,22 @@ from collections.abc import Callable
 
 from ..errors import StoreError
 from ..logs import about, log
+from ..times import SECOND
 from .announce import Announcer
 from .claimer import Claimer
+from .forecast import Forecast
 from .janitor import Janitor
 from .leases import Leases
 from .pool import Pool
 from .roster import Roster
 from .setup import POLL, VISITING_TIME, Every, Setup
 
-_TIDY_EVERY = 0.5
+_TIDY_EVERY = 1.0
 # While due work waits, upkeep rests this many times as long as it worked.
 _UPKEEP_REST = 9
 _COMMIT_EVERY = 0.025
+# While the workers have a line of work, commits take at most this share of the time, and wait at most this long.
+_COMMIT_SHARE, _LONGEST_GATHER = 0.1, 0.25
 _RETRY_AFTER = 0.2
 _REPEAT_WARNING = 30.0
 # Claimed work goes back to the cluster after this long in a line that stands still, or in any line.
@@ -30,11 +34,13 @@ class Node:
         self._tidying = Every(setup.clock, _TIDY_EVERY)
         self._janitor = Janitor(setup)
         self._untidy: deque[str] = deque()
-        self._rest_until = 0.0
+        self._rest_until = self._gather_until = 0.0
+        self._gathering = False
         self._warned_at = 0.0
         self.roster = Roster(setup, takes_share)
         self.leases = Leases(setup, pool)
-        self.claimer = Claimer(setup, self.roster, self.leases)
+        self._forecast = Forecast(setup, self.roster)
+        self.claimer = Claimer(setup, self.roster, self.leases, self._forecast)
         self.draining = False
         self.trouble: Exception | None = None
         self.stepped_at = setup.clock.monotonic()
@@ -57,10 +63,10 @@ class Node:
         if not self._attempt(take_work):
             return _RETRY_AFTER
         self._recovered()
-        if more_upkeep or self.leases.uncommitted or tried:
+        if more_upkeep or tried or (self.leases.uncommitted and not self._gathering):
             return 0.0
         until_look = self.claimer.next_look() - clock.monotonic()
-        return min(until_look if until_look > 0 else _COMMIT_EVERY, _COMMIT_EVERY if self.leases.calls else 2 * POLL)
+        return min(until_look if until_look > 0 else _COMMIT_EVERY, _COMMIT_EVERY if self.leases.held else 3 * POLL)
 
     def maintain(self, chain: bool = True) -> bool:
         """Everything but taking new work. Says whether the store did its part."""
@@ -70,11 +76,17 @@ class Node:
         return committed and renewed and self._attempt(self.check_in)
 
     def commit(self, chain: bool) -> None:
-        self.claimer.learn(self.leases.collect())
+        self._forecast.learn(self.leases.collect())
         # A task that is catching up keeps its worker only while nothing else waits for one.
         busy = len(self.leases.calls) + len(self.leases.uncommitted) >= self._setup.workers
         chain = chain and not (self.draining or self.trouble or (busy and self.claimer.has_backlog))
-        self.claimer.hurry(self.leases.commit(chain))
+        clock = self._setup.clock
+        began = clock.monotonic()
+        self._gathering = began < self._gather_until and not self.draining and self._pool.has_line
+        if self.leases.uncommitted and not self._gathering:
+            self.claimer.hurry(self.leases.commit(chain))
+            longest = min(_LONGEST_GATHER, self._setup.lease / SECOND / 20)
+            self._gather_until = began + min((clock.monotonic() - began) / _COMMIT_SHARE, longest)
 
     def check_in(self) -> None:
         self.claimer.resolve_doubts()
@@ -123,7 +135,7 @@ class Node:
         if not self._pool.unstarted:
             return
         now = self._setup.clock.monotonic()
-        stalled = not self._pool.finished and now - self.claimer.last_finish > _STALLED
+        stalled = not self._pool.finished and now - self._forecast.last_finish > _STALLED
         cutoff = float("inf") if self.draining else now - (_STALLED if stalled else _WAITED_TOO_LONG)
         for work in list(self._pool.unstarted):
             if work.ready_at <= cutoff:

@@ -20,6 +20,11 @@ class Pool:
         self.unstarted: dict[Work, bool] = {}
         self.finished: deque[Work] = deque()
 
+    @property
+    def has_line(self) -> bool:
+        """Whether due work is waiting for workers other than the caller."""
+        return False
+
     def submit(self, works: list[Work]) -> None:
         self.unstarted.update(dict.fromkeys(works, True))
 
@@ -57,6 +62,10 @@ class ThreadPool(Pool):
             threading.Thread(target=self._time, name="taskservice-timer", daemon=True),
         ):
             thread.start()
+
+    @property
+    def has_line(self) -> bool:
+        return not self._ready.empty()
 
     def submit(self, works: list[Work]) -> None:
         super().submit(works)

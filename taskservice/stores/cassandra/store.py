@@ -24,6 +24,8 @@ _LOOK_AHEAD_STEP = 16
 
 
 class CassandraStore:
+    idle_poll = 0.15
+
     def __init__(self, session: Session, clock: Clock, retention: int, random: Random) -> None:
         self.description = session.description
         self._session = session

@@ -21,6 +21,8 @@ _TRIES = 20
 
 
 class SqlStore:
+    idle_poll = 0.1
+
     def __init__(self, database: Database, clock: Clock, retention: int) -> None:
         self._database = database
         self._clock = clock
