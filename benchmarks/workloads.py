@@ -177,6 +177,8 @@ def warm_up(target, sizes):
     node.call("await_runs", jobs)
     target.load_time = node.call("timed", "load", [time.time()] * sizes.burst, HOUR)[1] / sizes.burst
     node.call("await_runs", jobs + sizes.burst)
+    node.call("load", [time.time()] * sizes.burst, 2)
+    time.sleep(14 * sizes.seconds)
 
 
 def _bursts(target, count, rounds):

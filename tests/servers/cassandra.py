@@ -181,6 +181,8 @@ class LocalCluster:
             "-XX:+UseParallelGC",  # No concurrent threads to compete for a small machine's cores.
             "-XX:MetaspaceSize=128M",  # Saves the full collections while classes load.
             f"-XX:TieredStopAtLevel={4 if self._warm_up else 1}",
+            # In a virtual machine the first touch of each page is slow, and would be measured.
+            f"-XX:{'+' if self._warm_up else '-'}AlwaysPreTouch",
             "-XX:-UsePerfData",
             "-XX:+ExitOnOutOfMemoryError",
             f"-javaagent:{next(self._jars.glob('jamm-*.jar'))}",
