@@ -19,7 +19,7 @@ from .views import history_entry, task_state
 
 FORMAT, VERSION = "taskservice-export", 1
 # These describe a record's place in one store.
-_LEFT_OUT = {"wake", "archived", "slot", "writers"}
+_LEFT_OUT = {"wake", "archived", "slot", "writers", "editors"}
 _JSON_FIELDS = "payload", "result"
 
 
