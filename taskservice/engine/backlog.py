@@ -21,6 +21,8 @@ BURST = 300
 # A queue is polled briskly while work arrives unannounced, and slowly while none does.
 _BRISK_POLL, _BRISK_FOR = 0.02, 3.0
 _BATCH_LOOKS = 20
+# A long list of work may be kept for as long as a quick node needs to get through it.
+_CALLS_A_SECOND, _LONGEST_PAUSE = 10_000, 30.0
 
 
 class Backlog:
@@ -61,7 +63,8 @@ class Backlog:
             else self._setup.store.idle_poll * self._setup.leisure
         )
         # A long list is slow to make and slow to go stale.
-        pause = max(poll, min((clock.monotonic() - began) * (10 if self.calls else 3), 1.0))
+        longest = min(max(len(self.calls) / _CALLS_A_SECOND, 1.0), _LONGEST_PAUSE)
+        pause = max(poll, min((clock.monotonic() - began) * (10 if self.calls else 3), longest))
         self._look_at = began + (pause if wait is None else min(pause, max(wait / SECOND, _BRISK_POLL)))
 
     def urgency(self, monotonic: float) -> float:

@@ -16,7 +16,7 @@ from .roster import Roster
 from .setup import POLL, VISITING_TIME, Every, Setup
 
 _TIDY_EVERY = 1.0
-# While due work waits, upkeep rests this many times as long as it worked.
+# While due work waits, upkeep rests this many times as long as it worked, up to half a lease.
 _UPKEEP_REST = 9
 _COMMIT_EVERY = 0.025
 # While the workers have a line of work, commits take at most this share of the time, and wait at most this long.
@@ -111,7 +111,7 @@ class Node:
         if self.roster.is_first():
             more |= self._janitor.work()
         ended = setup.clock.monotonic()
-        self._rest_until = ended + min((ended - began) * _UPKEEP_REST, 1.0)
+        self._rest_until = ended + min((ended - began) * _UPKEEP_REST, setup.lease / SECOND / 2)
         # A round of many queues is spread out, unless there is closing to catch up on.
         self._tidying.hurry() if more else self._tidying.done()
         return more
