@@ -8,8 +8,9 @@ BIN := .venv/bin
 demo: .venv/base.stamp
 	$(BIN)/taskservice demo $(ARGS)
 
+# Each of the two processes starts servers of its own.
 test: .venv/dev.stamp
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

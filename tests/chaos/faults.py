@@ -163,9 +163,8 @@ MIXES = {
 }
 
 
-def plan(store: str, count: int, random: Random) -> list:
+def plan(mix: dict, count: int, random: Random) -> list:
     """Every kind once, if `count` allows, and the rest in the proportions of the mix."""
-    mix = MIXES[store]
     rest = [fault for fault, share in mix.items() for _ in range(share - 1)]
     faults = random.sample(list(mix), len(mix))
     while len(faults) < count:

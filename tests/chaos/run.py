@@ -9,7 +9,7 @@ from random import Random
 
 from taskservice import StoreError, TaskService
 from tests.chaos import history
-from tests.chaos.faults import Stage, micros, plan
+from tests.chaos.faults import MIXES, Stage, micros, plan
 from tests.checker import Committed, Fault, check
 from tests.cluster.fleet import PATIENCE, Fleet, most_at_once
 from tests.cluster.workload import LIMIT, QUEUES, Workload
@@ -30,7 +30,9 @@ class Result:
     node_logs: str = ""
 
 
-def run_chaos(store, faults, *, seed, nodes=3, lease=3.0, minutes=12.0, busy_machine=False, say=print) -> Result:
+def run_chaos(
+    store, faults, *, seed, nodes=3, lease=3.0, minutes=12.0, mix=None, busy_machine=False, say=print
+) -> Result:
     """With `busy_machine`, a node may lose a lease with no fault to blame, and be behind when the next one comes."""
     began, random, result = time.monotonic(), Random(seed), Result(lease)
     with ExitStack() as stack:
@@ -46,7 +48,7 @@ def run_chaos(store, faults, *, seed, nodes=3, lease=3.0, minutes=12.0, busy_mac
         probes, jobs = (2 * nodes, 1.5) if servers else (8 * nodes, 20)
         with Workload(client, probes=probes, jobs_a_second=jobs, long_run=lease + 0.5) as workload:
             last_call = began + minutes * 60 - _CLOSING_TIME
-            for number, fault in enumerate(plan(store, faults, random), 1):
+            for number, fault in enumerate(plan(mix or MIXES[store], faults, random), 1):
                 if not _holds_by(last_call, _recovery(fleet, workload, fully=not busy_machine)):
                     say("Out of time. The run needs two idle cores.")
                     break
