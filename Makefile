@@ -2,6 +2,8 @@
 PYTHON ?= python3
 NODES ?= 1
 BIN := .venv/bin
+# The tests start hundreds of Python processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint cassandra simulate chaos soak bench compat
 
