@@ -184,7 +184,6 @@ class LocalCluster:
             # In a virtual machine the first touch of each page is slow, and would be measured.
             f"-XX:{'+' if self._warm_up else '-'}AlwaysPreTouch",
             "-XX:-UsePerfData",
-            "-XX:-BytecodeVerificationRemote",  # A quicker start.
             "-XX:+ExitOnOutOfMemoryError",
             f"-javaagent:{next(self._jars.glob('jamm-*.jar'))}",
             "-Djava.net.preferIPv4Stack=true",
