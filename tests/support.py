@@ -19,6 +19,11 @@ def on(*stores):
     return pytest.mark.parametrize("url", stores, indirect=True)
 
 
+def frozen(service):
+    """For a handler under `tick`: meanwhile its node renews nothing, as after SIGSTOP."""
+    return service._ticker._node_lock
+
+
 def wait_until(condition, timeout=60):
     """Return the condition's first true value. The deadline only keeps a broken test from hanging."""
     deadline = time.monotonic() + timeout

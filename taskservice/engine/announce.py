@@ -33,7 +33,6 @@ class Announcer:
         self._emit("started", run._record, Entry(run._attempt.slice, "succeeded", now, None, run.attempt, run.token))
 
     def lease_lost(self, run: Run, consequence: str) -> None:
-        self._setup.tally.lease_losses += 1
         record, slice = run._record, run._attempt.slice
         extra = about(self._setup.node, record.id, slice)
         log.warning("lease lost on task %r, slice %s: %s", record.id, run.time_slice, consequence, extra=extra)

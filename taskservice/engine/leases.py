@@ -143,8 +143,7 @@ class Leases:
                     run._record, run._lease = after, setup.deadline(expiry, now, monotonic)
                 else:
                     run._lease = PASSED
-                    self._lost.add(id)
-                    self._announcer.lease_lost(run, "another node has taken it over")
+                    self._lose(run, "another node has taken it over")
         self._renewals.done()
 
     def give_up(self) -> None:
@@ -181,8 +180,14 @@ class Leases:
         if record and own and (own[0].outcome != "lost" or own[0].error == report.error):
             self._announcer.entries((own[0],), record, work.queue, run, work.error_of(run))
             return True
-        self._announcer.lease_lost(run, f"its outcome ({report.kind}) is refused")
+        self._lose(run, f"its outcome ({report.kind}) is refused")
         return False
+
+    def _lose(self, run: Run, consequence: str) -> None:
+        # One loss can show twice: at a renewal, and at the commit.
+        self._setup.tally.lease_losses += run._record.id not in self._lost
+        self._lost.add(run._record.id)
+        self._announcer.lease_lost(run, consequence)
 
 
 def sound(decide: Callable[[str, Record], Record | None], now: int) -> Callable[[str, Record | None], Record | None]:

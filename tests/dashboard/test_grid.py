@@ -6,7 +6,7 @@ import pytest
 from taskservice import Task
 from taskservice.dashboard.slices import Slices
 from tests.dashboard.support import cells, every_outcome, links, text_of, turns
-from tests.support import START, at, on
+from tests.support import START, at, frozen, on
 
 sqlite = on("sqlite")
 
@@ -50,8 +50,9 @@ def test_a_slice_runs_until_its_lease_ends(service, clock, client):
     def look(run):
         if run.attempt == 1:
             seen.extend([outcomes(client), text_of(client.get("/slice?id=t&at=2031-05-01T13:02Z"))])
-            clock.advance(11)
-            seen.append(outcomes(client))
+            with frozen(service):
+                clock.advance(11)
+                seen.append(outcomes(client))
 
     schedule(service, look)
     turns(service, clock, 1)

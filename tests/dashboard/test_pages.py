@@ -15,7 +15,7 @@ from taskservice.model.grid import Grid
 from taskservice.model.record import Rules
 from tests.dashboard.support import ODD_IDS, client_for, every_outcome, links, next_page, row_ids, text_of, turns
 from tests.monitoring.support import metric, store_away
-from tests.support import START, on, wait_until
+from tests.support import START, frozen, on, wait_until
 
 sqlite = on("sqlite")
 EMPTY = {
@@ -72,8 +72,9 @@ def test_a_task_held_up_by_its_own_run_is_not_called_well(make_service, clock, c
     @node.handler("work")
     def hang(run):
         if run.task.id == "z" and not seen:
-            clock.advance(150)
-            node._ticker.node.check_in()
+            with frozen(node):
+                clock.advance(150)
+                node._ticker.node.check_in()
             seen.extend(map(client.get, ("/", "/tasks?which=owing")))
 
     for n in range(25):

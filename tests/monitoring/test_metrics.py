@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from taskservice import Retry, Task, metrics
 from taskservice.metrics import Collector, serve_metrics
 from tests.monitoring.support import metric, samples, store_away
-from tests.support import START, on, wait_until
+from tests.support import START, frozen, on, wait_until
 
 
 @pytest.fixture
@@ -69,14 +69,18 @@ def test_a_service_with_only_the_url_sees_every_node(service, make_service, cloc
 
 
 @on("sqlite")
-def test_a_lost_lease_is_counted(service, make_service, clock, port):
+@pytest.mark.parametrize("noticed_in_mid_run", [False, True])
+def test_a_lost_lease_is_counted_once(service, make_service, clock, port, noticed_in_mid_run):
     other = make_service(clock=clock)
     other.handler("work")(lambda run: None)
 
     @service.handler("work")
     def freeze(run):
-        clock.advance(11)
-        other.tick()
+        with frozen(service):
+            clock.advance(11)
+            other.tick()
+            if noticed_in_mid_run:
+                service._ticker.node.leases.renew()
 
     service.enqueue(Task("work")).run()
     service.tick()

@@ -6,7 +6,7 @@ import pytest
 
 from taskservice import Task, TaskService
 from tests.schedules.support import DAY, HOUR, MINUTE, Script, hhmm
-from tests.support import START, at, on, wait_until
+from tests.support import START, at, frozen, on, wait_until
 
 
 def test_the_first_slice_is_the_first_boundary_strictly_after_the_time(script):
@@ -136,8 +136,7 @@ def test_a_node_that_froze_is_fenced_off(script, service, other, clock, caplog):
     script.schedule()
 
     def freeze(run):
-        # This lock stops the node's renewals, as SIGSTOP would.
-        with service._ticker._node_lock:
+        with frozen(service):
             seen.append(run.cancelled)
             clock.advance(11)
             seen.extend([run.cancelled, second.tick()])

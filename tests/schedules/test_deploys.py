@@ -6,7 +6,7 @@ import pytest
 
 from taskservice import Task
 from tests.schedules.support import ALWAYS, DAY, HOUR, MINUTE, Script, hhmm, not_run, ranges
-from tests.support import START, at, on, wait_until
+from tests.support import START, at, frozen, on, wait_until
 
 
 def declare(service, *ids, **options):
@@ -220,7 +220,7 @@ def test_a_prune_is_undone_if_a_node_with_the_schedule_boots_meanwhile(make_serv
 
 def test_a_run_whose_node_and_handler_are_gone_can_be_cancelled(script, service, other, clock):
     def die(run):
-        with service._ticker._node_lock:
+        with frozen(service):
             clock.advance(5 * MINUTE)
             assert not other.health()
             assert other.cancel("t")

@@ -6,7 +6,7 @@ import pytest
 
 from taskservice import Task
 from tests.schedules.support import DAY, HOUR, MINUTE, SECOND, Script, hhmm, ranges, whole_history
-from tests.support import START, at, on, wait_until
+from tests.support import START, at, frozen, on, wait_until
 
 
 def test_history_tells_who_when_and_why(script, service):
@@ -189,7 +189,7 @@ def test_events_tell_what_this_node_does(script, service, other):
 @on("sqlite")
 def test_a_lost_lease_is_an_event(script, service, other, clock):
     def freeze(run):
-        with service._ticker._node_lock:
+        with frozen(service):
             clock.advance(11)
             Script(other, clock).tick()
 
