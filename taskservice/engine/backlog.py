@@ -55,7 +55,8 @@ class Backlog:
             for _ in range(_BATCH_LOOKS):
                 if self._find_batches(queue, queue.batch_size, now, skip) or self.calls:
                     break
-        if polled and self.calls and self.calls[0][0].wake <= now:
+        # An old hint is no news: the pointer of a writer that died comes up again and again.
+        if polled and any(hint.wake <= now < max(hint.wake, hint.rev) + SECOND for hint, *_ in self.calls):
             self._surprised_at = began
         poll = (
             _BRISK_POLL

@@ -17,6 +17,13 @@ class _Holder(Struct, array_like=True):
     slots: int
     expiry: int
     since: int  # when it last got its first slot, or began to wait for one
+    lease: int
+
+    def by_clock(self, now: int) -> "_Holder":
+        """A holder whose clock was far ahead, and that then died, must not stop the queue until that time."""
+        if self.expiry > now + 2 * self.lease:
+            return _Holder(self.slots, now + self.lease, min(self.since, now), self.lease)
+        return self
 
 
 _decode = msgspec.json.Decoder(dict[str, _Holder]).decode
@@ -49,8 +56,8 @@ class Slots:
 
         def edit(value: bytes | None) -> bytes | None:
             nonlocal allowed
-            holders = {node: held for node, held in _holders(value).items() if held.expiry > now}
-            mine = holders.pop(self._setup.node, None) or _Holder(0, 0, now)
+            holders = {node: held.by_clock(now) for node, held in _holders(value).items() if held.expiry > now}
+            mine = holders.pop(self._setup.node, None) or _Holder(0, 0, now, self._setup.lease)
             free = max(limit - sum(held.slots for held in holders.values()), 0)
             waiting = [held for held in holders.values() if not held.slots]
             if mine.slots:
@@ -63,7 +70,7 @@ class Slots:
                 renew = rewrite or self._is_ageing(mine.expiry, now)
                 since = mine.since if bool(slots) == bool(mine.slots) else now
                 expiry = max(now + self._setup.lease, mine.expiry + 1) if renew else mine.expiry
-                holders[self._setup.node] = _Holder(slots, expiry, since)
+                holders[self._setup.node] = _Holder(slots, expiry, since, self._setup.lease)
             return msgspec.json.encode(holders, order="sorted")
 
         mine = _holders(edit_note(self._setup.store, self._key, edit)).get(self._setup.node)

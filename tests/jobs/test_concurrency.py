@@ -1,8 +1,10 @@
 import threading
+from datetime import timedelta
 
 from taskservice import Task
 from taskservice.engine.slots import Slots
-from tests.support import on, wait_until
+from taskservice.testing import ManualClock
+from tests.support import START, on, wait_until
 
 
 class Gate:
@@ -51,6 +53,27 @@ def test_the_slot_of_a_node_that_died_frees_when_its_lease_ends(service, runs, m
     assert service.tick() == 0
     clock.advance(1)
     assert service.tick() == 1
+
+
+@on("sqlite", "cassandra")
+def test_a_node_that_died_with_its_clock_far_ahead_holds_its_slot_for_one_lease(service, runs, make_service, clock):
+    service.queue("default", max_concurrency=1)
+    dead = Slots(make_service(clock=ManualClock(START + timedelta(hours=2)))._setup, "default")
+    dead.ask(limit=1, wanted=1, using=0)
+    service.enqueue(Task("work")).run()
+    assert service.tick() == 0
+    clock.advance(10)
+    assert service.tick() == 1
+
+
+@on("sqlite")
+def test_a_holder_with_a_longer_lease_keeps_its_slot(service, runs, make_service, clock):
+    service.queue("default", max_concurrency=1)
+    Slots(make_service(clock=clock, lease=600)._setup, "default").ask(limit=1, wanted=1, using=0)
+    service.enqueue(Task("work")).run()
+    for seconds in (0, 599):
+        clock.advance(seconds)
+        assert service.tick() == 0
 
 
 @on("sqlite")
