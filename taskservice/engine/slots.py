@@ -56,7 +56,9 @@ class Slots:
 
         def edit(value: bytes | None) -> bytes | None:
             nonlocal allowed
-            holders = {node: held.by_clock(now) for node, held in _holders(value).items() if held.expiry > now}
+            # After a freeze since `now`, every live holder would seem far ahead of it.
+            read_at = self._setup.clock.micros()
+            holders = {node: held.by_clock(read_at) for node, held in _holders(value).items() if held.expiry > now}
             mine = holders.pop(self._setup.node, None) or _Holder(0, 0, now, self._setup.lease)
             free = max(limit - sum(held.slots for held in holders.values()), 0)
             waiting = [held for held in holders.values() if not held.slots]
