@@ -61,6 +61,10 @@ class _Story:
     def is_excused(self, verdict, slice):
         return any(verdict in excuse.verdicts and excuse.first <= slice <= excuse.last for excuse in self._excuses)
 
+    @property
+    def faulty_nodes(self):
+        return {fault.node for fault in self._faults}
+
     def had_fault(self, node, start, end, skew=False):
         return any(
             fault.node in (None, node) and fault.at <= end and start <= fault.until + self._grace
@@ -190,7 +194,10 @@ def _repeated(story):
             continue
         else:
             start, end = sorted((old.at, run.at))
-            if not (story.had_fault(old.node, start, end) or story.had_fault(run.node, start, end, skew=True)):
+            # A node whose clock is past the bound can take a lease over, and hand it back without starting.
+            takers = story.faulty_nodes if line and line.outcome == "lost" else ()
+            skewed = any(story.had_fault(node, start, end, skew=True) for node in (run.node, *takers))
+            if not (skewed or story.had_fault(old.node, start, end)):
                 yield run.slice, f"{run.node} ran it again, though nothing was wrong with {old.node}"
 
 

@@ -128,7 +128,8 @@ class Changes:
                 removals.append((*was, id, new.rev if new else old.rev))
         if pointed:
             sealed = self.seal.read()
-            self.slices.place_records(record for record in pointed if record.slot <= sealed)
+            late = [record for record in pointed if record.slot <= sealed]
+            self.slices.place_records(late, {record.id for record in late if changes[record.id].before is None})
         if shelved or removals:
             self.shelves.move(shelved, removals)
 

@@ -135,6 +135,7 @@ class Closer:
                 repairs.records[record.id] = record
             elif record.handler in served:
                 waiting.add(id(pointer))
+                self._scanner.remind(pointer)
             else:
                 repairs.park[record.id] = pointer
         self._carry_out(repairs, now)

@@ -10,7 +10,7 @@ from ...model.record import Record
 from ...times import SECOND
 from ..base import Due
 from .seal import LEAD, Seal
-from .slices import NEW_SCHEDULE, UPDATE, Part, Pointer, Slices, decode_page
+from .slices import LATE_CREATION, NEW_SCHEDULE, UPDATE, Part, Pointer, Slices, decode_page
 
 _AGENDA_ROWS = 2000
 _MOST_OPEN = 50_000
@@ -123,7 +123,15 @@ class Scanner:
     def is_settled(self, pointer: Pointer) -> bool:
         """Whether this process has itself placed a later revision, so that nothing needs repair."""
         # A new schedule's shelf row is written once, by its creator, who may have died first.
-        return self._settled_rev(pointer.id) > pointer.rev and pointer.origin != NEW_SCHEDULE
+        # A late creation can follow a purge, with a lower revision than the id had before.
+        return self._settled_rev(pointer.id) > pointer.rev and pointer.origin not in (NEW_SCHEDULE, LATE_CREATION)
+
+    def remind(self, pointer: Pointer) -> None:
+        """Its record has just been read, and waits for a node. That outranks whatever was believed before."""
+        if pointer.handler in self._handlers:
+            self.hints[pointer.id] = pointer
+            for beliefs in (self._pauses, self._settled, self._settled_earlier):
+                beliefs.pop(pointer.id, None)
 
     def awaits_claim(self, pointer: Pointer, now: int) -> bool:
         return self.hints.get(pointer.id) is pointer and pointer.wake <= now and pointer.id not in self._pauses

@@ -1,7 +1,7 @@
 """The `slices`, `agenda` and `parked` tables: pointers that say when to look at a task."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from itertools import takewhile
 from random import Random
 
@@ -22,7 +22,7 @@ _POINTERS_A_PAGE = 1000
 _PARKED_PAGES = 20
 
 Part = tuple[int, int]  # slice, shard
-UPDATE, NEW_JOB, NEW_SCHEDULE = 0, 1, 2
+UPDATE, NEW_JOB, NEW_SCHEDULE, LATE_CREATION = 0, 1, 2, 3
 
 
 class Pointer(Due, array_like=True, gc=False):
@@ -79,8 +79,14 @@ class Slices:
             sealed = self._seal.read()
             wanted = [(queue, 0, pointer) for queue, slice, pointer in placements if slice <= sealed]
 
-    def place_records(self, records: Iterable[Record]) -> None:
-        self.place([(record.queue, record.wake, self.pointer(record)) for record in records if record.wake is not None])
+    def place_records(self, records: Iterable[Record], created: Container[str] = ()) -> None:
+        self.place(
+            [
+                (record.queue, record.wake, self.pointer(record, LATE_CREATION if record.id in created else UPDATE))
+                for record in records
+                if record.wake is not None
+            ]
+        )
 
     def agenda(self, queue: str, first: int, last: int, limit: int) -> tuple[list[tuple[int, ...]], int]:
         """Rows of (slice, shard, newest page), and the slice through which they are complete."""
