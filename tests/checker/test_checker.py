@@ -151,6 +151,12 @@ def test_an_ordered_task_waits_for_its_failed_slice():
     assert verdicts(ordered, *in_turn(-100, -100, 200)) == [("replayed_out_of_order", 200)]
 
 
+def test_a_third_nodes_wrong_clock_explains_a_lost_run_only_while_it_is_wrong():
+    events = [*run(100, 1, 100, 110, "lost"), *run(100, 3, 200, 210)]
+    assert verdicts(*events, Fault("clock", 105, 150, "c", skew=True)) == []
+    assert verdicts(*events, Fault("clock", 10, 20, "c", skew=True)) == [("repeated", 100)]
+
+
 def test_a_repeat_needs_a_fault_on_the_node_that_ran_it():
     events = [*run(100, 1, 100, 110, "lost"), *run(100, 2, 200, 210, node="b")]
     assert verdicts(*events) == [("repeated", 100)]

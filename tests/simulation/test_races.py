@@ -9,6 +9,7 @@ from taskservice.errors import StoreError
 from taskservice.model import edits, runs
 from taskservice.model.grid import Grid
 from taskservice.model.record import Backoff, Rules
+from taskservice.stores.base import Delete
 from taskservice.stores.cassandra.cql import Query
 from taskservice.stores.cassandra.seal import Seal
 from taskservice.stores.cassandra.store import CassandraStore
@@ -117,3 +118,27 @@ def test_a_clock_set_back_does_not_bring_a_second_attempt_before_its_slice(store
     report = runs.Report(claim(store).lease.token, kind)
     job = change(store, lambda record: runs.commit(record, report, START - HOUR, RETRY, None))
     assert job.wake == job.current.slice
+
+
+def due_after_closing(session, store):
+    for _ in range(6):
+        session.world.run_for(SECOND)
+        store.tidy("default", ["work"], ["work"])
+    return [hint.id for hint in store.due("default", ["work"], session.world.now, 10)]
+
+
+def test_closing_restores_a_hint_that_was_lost(session, store):
+    schedule(store, "work", Rules())
+    store.due("default", ["work"], START, 10)
+    store._scanning("default")[0].hints.clear()
+    assert due_after_closing(session, store) == ["t"]
+
+
+def test_a_creation_that_stalled_until_after_a_purge_is_found(session, process, store):
+    store.due("default", ["work"], START, 10)
+    session.world.run_for(2 * SECOND)
+    schedule(store, "work", Rules(), now=session.world.now)
+    change(store, lambda record: Delete())
+    store.due("default", ["work"], session.world.now, 10)
+    schedule(CassandraStore(session, process, HOUR, Random(1)), "work", Rules(), now=START)
+    assert due_after_closing(session, store) == ["t"]

@@ -130,6 +130,9 @@ class Witness:
         del self.ledgers[record.id][:]
         if record.status == "live":
             self.report("lost", record.id, "it was purged while it was live")
+        elif record.status == "cancelled" and record.lease:
+            # Its node died, and the whole ledger expired before another node could add this line.
+            self.add(Committed(record.id, record.current.slice, "cancelled", None))
 
     def _on_lease(self, old, new):
         self._ever_leased.add(new.id)

@@ -14,7 +14,7 @@ from .cql import Query, Session, Statement, batches, run_all
 from .rows import TaskRows, Write
 from .seal import Seal
 from .shelves import Shelves
-from .slices import NEW_JOB, NEW_SCHEDULE, UPDATE, Slices
+from .slices import LATE_CREATION, NEW_JOB, NEW_SCHEDULE, UPDATE, Slices
 
 _ROUNDS = 30
 _FAILED_ROUNDS = 3
@@ -100,6 +100,10 @@ class Changes:
             self.seal.recent()
             for record, _ in pointed:
                 record.slot = self.slices.slot(record.wake or 0)
+            stale = self.clock.micros() - SECOND
+            pointed = [
+                (new, LATE_CREATION if origin == NEW_JOB and new.rev < stale else origin) for new, origin in pointed
+            ]
             self.slices.write((new.queue, new.slot, self.slices.pointer(new, origin)) for new, origin in pointed)
             sealed = self.seal.recent()
             pointed = [item for item in pointed if item[0].slot <= sealed]
