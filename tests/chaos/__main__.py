@@ -17,7 +17,7 @@ def main() -> int:
     )
     parser.add_argument("--store", choices=MIXES, type=str.lower, default="cassandra")
     parser.add_argument("--faults", type=int, default=100)
-    parser.add_argument("--minutes", type=float, default=12, help="inject no fault that would pass this limit")
+    parser.add_argument("--minutes", type=float, default=25, help="inject no fault that would pass this limit")
     parser.add_argument("--nodes", type=int, choices=(3, 4, 5), default=3)
     parser.add_argument("--lease", type=float, default=3, help="seconds")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="picks the faults, not their timing")
