@@ -41,7 +41,7 @@ class Store(Protocol):
     """Any method may raise `StoreError`. `due` and `tidy` belong to one thread; the rest are thread safe."""
 
     description: str  # names the store, without secrets
-    idle_poll: float  # seconds between calls to `due` that keep an idle node under 2% of a core
+    idle_poll: float  # seconds between an idle node's calls to `due`: its CPU against the wait of a new job
 
     def connect(self) -> None:
         """Reach the store and check or create its schema. Other methods do this as needed."""
