@@ -42,8 +42,27 @@ def join_schedules(record: Record) -> None:
     record.seams = seams[-_MOST_SEAMS:]
 
 
+def _add_success(record: Record, slice: int, schedule: Schedule | None) -> bool:
+    """Note the usual success cheaply: the task's first, or the next in a row. Says whether it was."""
+    if outcomes := record.outcomes:
+        last = outcomes[-1]
+        if last.kind != "succeeded" or last.schedule != schedule or last.schedule.after(last.last) != slice:
+            return False
+        extended = Span(last.first, slice, last.schedule, "succeeded")
+        record.outcomes = (extended,) if len(outcomes) == 1 else (*outcomes[:-1], extended)
+    elif schedule and record.first == slice == record.latest and schedule.after(slice - 1) == slice:
+        record.outcomes = (Span(slice, slice, schedule, "succeeded"),)
+    else:
+        return False
+    return True
+
+
 def set_outcome(record: Record, span: Span, kind: Kind, now: int) -> None:
     """Note in a revised record how these slices ended. A success stands even if a later backfill is given up."""
+    if kind == "succeeded" and span.first == span.last and _add_success(record, span.first, span.schedule):
+        if record.pipeline is not None and record.pipeline.dependents:
+            links.on_outcome(record, span, True, now)
+        return
     if span.is_extra:
         return
     outcomes, ended = outcomes_of(record), [Span(span.first, span.last, span.schedule, kind)]
