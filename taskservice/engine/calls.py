@@ -1,5 +1,7 @@
 """A node's view of its work: a claim is one leased attempt, and a call is one call of a handler."""
 
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -9,11 +11,12 @@ from ..api.run import Inputs
 from ..errors import LeaseLost
 from ..model import checkpoints
 from ..model.limits import group_key
-from ..model.record import Progress, Record
+from ..model.record import Attempt, Progress, Record
 from ..model.runs import Report
 from ..timing.clock import Clock
 
 NOT_COMMITTED = "the handler called run.succeed_in, but that was not committed"
+_FROM_RECORD: Any = None  # the default of a field that `__post_init__` sets
 
 
 class Deadline(NamedTuple):
@@ -42,48 +45,31 @@ class Channel(Protocol):
     def succeed_in(self, claim: "Claim", connection: object, result: bytes | None) -> Any: ...
 
 
-class Claim:
+class Claim(msgspec.Struct, eq=False):
     """The lease that this node holds on one attempt. A handler sees it through a `Run`."""
 
-    __slots__ = (
-        "attempt",
-        "channel",
-        "checkpoint",
-        "clock",
-        "cut_off",
-        "deadline",
-        "inputs",
-        "payload",
-        "progress",
-        "record",
-        "revoked",
-        "saw_cancel",
-        "started",
-        "stopped",
-        "succeeds_itself",
-        "timeout",
-        "token",
-    )
+    record: Record  # as of the claim or its last renewal
+    clock: Clock
+    deadline: Deadline
+    inputs: Inputs | None = None
+    attempt: Attempt = _FROM_RECORD
+    token: int = _FROM_RECORD
+    timeout: Deadline | None = None
+    revoked: bool = False  # the lease is lost or given up, and no renewal brings it back
+    stopped: bool = False  # its task was paused or cancelled after the claim, so it must not start
+    saw_cancel: bool = False
+    payload: Any = msgspec.UNSET
+    cut_off: bool = False  # a shutdown has revoked it
+    channel: Channel | None = None  # set when the handler is called
+    started: int = 0  # likewise
+    succeeds_itself: bool = False  # it has called `succeed_in`, so only the record says whether it succeeded
+    progress: Progress | None = None
+    checkpoint: bytes | None = None  # the last that this run has stored
 
-    def __init__(self, record: Record, clock: Clock, deadline: Deadline, inputs: Inputs | None = None) -> None:
+    def __post_init__(self) -> None:
+        record = self.record
         assert record.current is not None and record.lease is not None
-        self.record = record  # as of the claim or its last renewal
-        self.attempt = record.current
-        self.token = record.lease.token
-        self.clock = clock
-        self.deadline = deadline
-        self.inputs = inputs
-        self.timeout: Deadline | None = None
-        self.revoked = False  # the lease is lost or given up, and no renewal brings it back
-        self.stopped = False  # its task was paused or cancelled after the claim, so it must not start
-        self.saw_cancel = False
-        self.payload: Any = msgspec.UNSET
-        self.cut_off = False  # a shutdown has revoked it
-        self.channel: Channel | None = None  # set when the handler is called
-        self.started = 0  # likewise
-        self.succeeds_itself = False  # it has called `succeed_in`, so only the record says whether it succeeded
-        self.progress: Progress | None = None
-        self.checkpoint: bytes | None = None  # the last that this run has stored
+        self.attempt, self.token = record.current, record.lease.token
 
     def catch_up(self, record: Record) -> None:
         """Take a record in which the lease is still this one. Several threads write it, so it may be an older one."""
@@ -121,37 +107,24 @@ class Claim:
         return self.timeout is not None and self.timeout.passed(self.clock)
 
 
-class Call:
+class Call(msgspec.Struct, eq=False):
     """One claim, or a batch of them, from the moment it is leased until its outcome is committed."""
 
-    __slots__ = (
-        "claims",
-        "due",
-        "error",
-        "handler",
-        "invalid",
-        "queue",
-        "ready_at",
-        "reports",
-        "span",
-        "start_after",
-        "start_by",
-        "started",
-    )
+    claims: list[Claim]
+    queue: Queue  # its settings when it was claimed
+    due: int
+    ready_at: float  # from when it could have started, by the monotonic clock
+    handler: str = _FROM_RECORD
+    started: tuple[int, float] | None = None  # by the wall clock and by the monotonic one
+    start_after: float = 0.0  # when its rate token comes free, by the monotonic clock
+    start_by: Deadline = NEVER  # after this it is handed back, even if its lease is good
+    span: Any = None
+    reports: Sequence[Report] = ()  # one for each claim, once the call has ended
+    error: BaseException | None = None
+    invalid: dict[Claim, Exception] | None = None  # claims whose payloads do not fit `payload_type`
 
-    def __init__(self, claims: list[Claim], queue: Queue, due: int, ready_at: float) -> None:
-        self.claims = claims
-        self.queue = queue  # its settings when it was claimed
-        self.handler = claims[0].record.handler
-        self.due = due
-        self.ready_at = ready_at  # from when it could have started, by the monotonic clock
-        self.started: tuple[int, float] | None = None  # by the wall clock and by the monotonic one
-        self.start_after = 0.0  # when its rate token comes free, by the monotonic clock
-        self.start_by = NEVER  # after this it is handed back, even if its lease is good
-        self.span: Any = None
-        self.reports: list[Report] = []  # one for each claim, once the call has ended
-        self.error: BaseException | None = None
-        self.invalid: dict[Claim, Exception] | None = None  # claims whose payloads do not fit `payload_type`
+    def __post_init__(self) -> None:
+        self.handler = self.claims[0].record.handler
 
     @property
     def group(self) -> str:
@@ -181,3 +154,12 @@ class Call:
 
     def leave_unstarted(self) -> None:
         self.reports = [Report(claim.token, "unstarted") for claim in self.claims]
+
+
+def with_reports(calls: list[Call]) -> Iterator[tuple[Claim, Report, Call]]:
+    """Each claim of these finished calls."""
+    for call in calls:
+        if len(call.claims) == 1:  # `zip` with a keyword is slow
+            yield call.claims[0], call.reports[0], call
+        else:
+            yield from zip(call.claims, call.reports, repeat(call))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container
+from operator import attrgetter
 
 from ..api.queues import Queue
 from ..model import runs
@@ -9,11 +10,13 @@ from ..model.record import Entry, Record
 from ..model.runs import Report
 from ..repository.successes import find_success
 from ..runtime.logs import about, log
-from .calls import NEVER, PASSED, Call, Claim
+from .calls import NEVER, PASSED, Call, Claim, with_reports
 from .context import NodeContext
 from .guard import Guard
 from .reporter import Reporter
 from .running.pool import Pool
+
+_queue_name = attrgetter("queue.name")
 
 
 class Leases:
@@ -35,7 +38,7 @@ class Leases:
         for call in calls:
             call.start_by = valid if call.start_by is NEVER else call.start_by.or_sooner(valid)
             self.calls[call] = None
-            self.calls_by_queue[call.queue.name] += 1
+        self.calls_by_queue.update(map(_queue_name, calls))
         self._pool.submit(calls)
 
     def hand_back(self, records: list[Record]) -> None:
@@ -51,7 +54,8 @@ class Leases:
         self.uncommitted += finished
         for call in finished:
             del self.calls[call]
-            self.calls_by_queue[call.queue.name] -= 1
+        if finished:
+            self.calls_by_queue.subtract(Counter(map(_queue_name, finished)))
         return finished
 
     def give_up(self) -> None:
@@ -77,11 +81,7 @@ class Leases:
         context = self._context
         now, monotonic = context.clock.micros(), context.clock.monotonic()
         expiry = now + context.lease
-        ended = {
-            claim.record.id: (claim, report, call)
-            for call in self.uncommitted
-            for claim, report in zip(call.claims, call.reports, strict=True)
-        }
+        ended = {claim.record.id: (claim, report, call) for claim, report, call in with_reports(self.uncommitted)}
 
         def decide(id: str, record: Record) -> Record | None:
             _, report, call = ended[id]

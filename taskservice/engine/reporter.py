@@ -13,7 +13,7 @@ from ..model.record import Entry, Record
 from ..model.spans import Span
 from ..runtime.logs import about, log
 from ..timing.times import to_datetime, to_timedelta
-from .calls import PASSED, Call, Claim
+from .calls import PASSED, Call, Claim, with_reports
 from .context import NodeContext
 from .running.outcomes import drop_frames, traceback_of
 
@@ -70,13 +70,13 @@ class Reporter:
         lateness, duration = [], []
         successes: dict[tuple[str, str], int] = defaultdict(int)
         failed = 0
+        for claim, report, call in with_reports(calls):
+            if report.kind != "unstarted" and claim.record.id not in uncounted:
+                lateness.append(report.started - claim.attempt.due)
+                duration.append(report.duration)
+                successes[call.queue.name, call.handler] += report.kind == "succeeded"
+                failed += report.error is not None
         for call in calls:
-            for claim, report in zip(call.claims, call.reports, strict=True):
-                if report.kind != "unstarted" and claim.record.id not in uncounted:
-                    lateness.append(report.started - claim.attempt.due)
-                    duration.append(report.duration)
-                    successes[call.queue.name, call.handler] += report.kind == "succeeded"
-                    failed += report.error is not None
             if call.error is not None and not issubclass(type(call.error), KeyboardInterrupt):
                 self._listener.after_delivery(partial(drop_frames, call.error))
         stats = self._context.stats

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .limits import RANKED
 from .schedule import Schedule
@@ -223,7 +223,9 @@ class Record(Struct, array_like=True, omit_defaults=True, gc=False):
 
     def revised(self, now: int) -> "Record":
         # Revisions follow the clock so that tokens keep rising when an id is purged and used again.
-        return msgspec.structs.replace(self, rev=max(self.rev + 1, now))
+        new = replace(self)
+        new.rev = now if now > self.rev else self.rev + 1
+        return new
 
     def add_entry(self, entry: Entry) -> None:
         self.log += (entry,)

@@ -46,7 +46,7 @@ def claim(
     """
     if not is_claimable(record, now, horizon):
         return None
-    if record.current is None and record.is_job:
+    if record.current is None and record.definition.schedule is None:
         raise ValueError("a job without an attempt")
     new = _trimmed(record, now)
     if record.lease:
@@ -165,7 +165,7 @@ def settle(record: Record, now: int) -> Record:
         record.wake = None if record.is_paused_attempt else record.current.due
     else:
         wake = turns.wake_time(record, now)
-        record.wake = None if wake is None else max(wake, record.not_before)
+        record.wake = wake if wake is None or wake > record.not_before else record.not_before
         if record.next is None and all(span.kind == "failed" for span in record.spans):
             record.status, record.since = "completed", now
     if record.pipeline is not None:
@@ -226,7 +226,7 @@ def _trimmed(record: Record, now: int) -> Record:
 def _lease_next(record: Record, node: str, now: int, due_by: int, expiry: int) -> None:
     if record.spans:
         turns.make_way_for_trigger(record, due_by)
-    if record.status != "live" or record.is_paused_attempt:
+    if record.status != "live" or (record.paused and record.is_paused_attempt):
         return
     if record.current is None:
         turns.pick(record, due_by)
@@ -242,7 +242,7 @@ def _end_lease(record: Record, report: Report, now: int, retry: Backoff) -> None
         record.current = replace(record.current, progress=report.progress)
     if record.start_by is not None and (record.lease.started or _is_from_handler(report)):
         record.start_by = None
-    if record.is_run_cancelled and record.is_job and _is_from_handler(report):
+    if record.definition.schedule is None and record.is_run_cancelled and _is_from_handler(report):
         _end_cancelled_job(record, report)
     else:
         _record_outcome(record, report, now, retry)
@@ -273,7 +273,7 @@ def _record_outcome(record: Record, report: Report, now: int, retry: Backoff) ->
     line = (report.started, lease.node, attempt.count, report.token, report.duration)
     if kind == "succeeded":
         record.add_entry(Entry(attempt.slice, "succeeded", *line))
-        if record.is_job:
+        if record.definition.schedule is None:
             record.status, record.since, record.result = "completed", now, report.result
         else:
             record.current = None

@@ -9,7 +9,7 @@ from zlib import crc32
 from ..timing.times import HOUR, SECOND
 from . import spans, timeline
 from .record import ASIDE, CURRENT, REPLAY, REST, TRIGGERED, Attempt, Entry, Outcome, Record
-from .spans import Kind, Span
+from .spans import FOREVER, Kind, Span
 from .timeline import schedule_of, span_of
 
 # With catch_up="none" a slice is missed once it is this late, or halfway to the next.
@@ -134,8 +134,11 @@ def pick(record: Record, now: int) -> None:
         return
     if record.definition.catch_up is not None:
         skip_missed(record, now)
-    boundary = record.next if record.next is not None and due_time(record, record.next) <= now else None
-    missed, owed = spans.oldest(record.spans, "missed"), spans.oldest(record.spans, "owed")
+    due = FOREVER if record.next is None else due_time(record, record.next)
+    boundary = record.next if due <= now else None
+    missed = owed = None
+    if record.spans:
+        missed, owed = spans.oldest(record.spans, "missed"), spans.oldest(record.spans, "owed")
     has_current = missed is not None or boundary is not None
     if record.phase == REST or record.definition.ordered or not has_current:
         record.phase = REPLAY
@@ -144,7 +147,7 @@ def pick(record: Record, now: int) -> None:
     elif missed:
         _take(record, missed, CURRENT, now)
     elif boundary is not None:
-        record.current = Attempt(boundary, due_time(record, boundary), 0, 0, CURRENT, record.definition.schedule)
+        record.current = Attempt(boundary, due, 0, 0, CURRENT, record.definition.schedule)
         pass_boundary(record, boundary)
     else:
         _take(record, _next_backfill(record, now), ASIDE, now)

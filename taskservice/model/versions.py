@@ -9,32 +9,32 @@ from .schedule import Schedule
 
 VERSION = 2  # the newest that this release reads and writes
 
-# Every field from these on belongs to version 2, so a field that is added later needs no change here.
-_OPTIONS = Definition.__struct_fields__[Definition.__struct_fields__.index("after") :]
-_FIELDS = Record.__struct_fields__[Record.__struct_fields__.index("newer") :]
-
-_options_of, _fields_of = attrgetter(*_OPTIONS), attrgetter(*_FIELDS)
-_PLAIN_JOB = Definition()
-_NO_OPTIONS = _options_of(_PLAIN_JOB)
-_NO_FIELDS = _fields_of(Record("", 0, "", "", Definition(), b"", 0, 0))
+_OPTIONS = Definition.__struct_fields__[Definition.__struct_fields__.index("after") :]  # those of version 2
+_options_of = attrgetter(*_OPTIONS)
+_NO_OPTIONS = _options_of(Definition())
 _is_new_syntax = lru_cache(maxsize=4096)(needs_version_2)
+
+
+# Every write comes through the next two functions. Naming each field is four times as quick as comparing them all
+# with their defaults, and a test checks that none is left out.
 
 
 def version_of_definition(definition: Definition) -> int:
     """The oldest version that can run a task so defined."""
-    if _options_of(definition) != _NO_OPTIONS:
+    it = definition
+    if it.after or it.partial or not it.refresh or it.delay or it.priority or it.group is not None:
         return 2
-    schedule = definition.schedule
-    return 2 if schedule is not None and (definition.retry is not None or _has_new_syntax(schedule)) else 1
+    if it.deadline is not None or it.on_late is not None or it.debounce is not None or it.expires is not None:
+        return 2
+    schedule = it.schedule
+    return 2 if schedule is not None and (it.retry is not None or (schedule.cron and _has_new_syntax(schedule))) else 1
 
 
 def version_of_record(record: Record) -> int:
     """The oldest version that can hold the record, dropping only the fields that are marked as safe to drop."""
-    if _fields_of(record) != _NO_FIELDS:
+    if record.newer or record.pipeline or record.replacement or record.checkpoints:
         return 2
-    if record.definition == _PLAIN_JOB and not record.spans:
-        return 1
-    if version_of_definition(record.definition) > 1:
+    if record.start_by is not None or record.debounce_until is not None or version_of_definition(record.definition) > 1:
         return 2
     # Owed slices keep the schedule that they came from, which may not be the task's any more.
     for span in record.spans:

@@ -1,11 +1,12 @@
 """Calling a handler. Plain, async and process handlers all go through `_invoke` and then `_conclude`."""
 
+# ruff: noqa: SIM110 (every run comes through these loops, and a generator costs several times as much)
+
 import inspect
 import os
 from collections.abc import Callable, Iterable
 from contextvars import Context
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from ...api.current import handler_argument
@@ -29,7 +30,6 @@ from .middleware import wrapped
 from .outcomes import Outcome
 from .processes import Processes, code_names
 
-_stopped, _saw_cancel = attrgetter("stopped"), attrgetter("saw_cancel")
 _MOST_PROBLEMS = 5
 _BATCH_STOPPED = "its batch was stopped for another task"
 
@@ -183,7 +183,9 @@ class Runner:
         started, began = call.started
         duration = int((self._clock.monotonic() - began) * SECOND)
         outcome = self._judge(call, result, error)
-        reports = [_report(call, claim, outcome, started, duration) for claim in call.claims]
+        reports = []
+        for claim in call.claims:
+            reports.append(_report(call, claim, outcome, started, duration))
         if call.error is None and call.invalid:
             call.error = next(iter(call.invalid.values()))
         if call.span is not None:
@@ -236,12 +238,15 @@ def has_lapsed(call: Call, now: int, monotonic: float) -> bool:
 
 
 def is_stopped(call: Call) -> bool:
-    return any(map(_stopped, call.claims))
+    for claim in call.claims:
+        if claim.stopped:
+            return True
+    return False
 
 
 def has_expired(call: Call, now: int) -> bool:
     """It was claimed in time, and has waited for a worker since. The next claim cancels it."""
-    for claim in call.claims:  # noqa: SIM110 (a generator would cost every run more)
+    for claim in call.claims:
         if claim.record.start_by is not None and jobs.has_expired(claim.record, now):
             return True
     return False
@@ -249,7 +254,10 @@ def has_expired(call: Call, now: int) -> bool:
 
 def stopped_early(claims: list[Claim]) -> bool:
     """A handler that was told to stop may have skipped any of its work, so it has not succeeded."""
-    return any(map(_saw_cancel, claims))
+    for claim in claims:
+        if claim.saw_cancel:
+            return True
+    return False
 
 
 def _report(call: Call, claim: Claim, outcome: Outcome, started: int, duration: int) -> Report:
@@ -260,9 +268,8 @@ def _report(call: Call, claim: Claim, outcome: Outcome, started: int, duration: 
         return Report(claim.token, "snoozed", started, duration, delay=1, reason=_BATCH_STOPPED)
     if claim.succeeds_itself and outcome.kind == "succeeded":  # refused if its transaction was committed
         outcome = Outcome("failed", f"RuntimeError: {NOT_COMMITTED}")
-    report = Report(claim.token, outcome.kind, started, duration, outcome.error, outcome.result, outcome.delay)
-    report.progress, report.cut_off = claim.progress, claim.cut_off
-    return report
+    kind, error, result, delay = outcome.kind, outcome.error, outcome.result, outcome.delay
+    return Report(claim.token, kind, started, duration, error, result, delay, None, claim.progress, claim.cut_off)
 
 
 def _decode_payloads(call: Call) -> None:

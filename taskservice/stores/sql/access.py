@@ -17,7 +17,7 @@ from ..protocols import Change, Decide, Due, Versioned
 from . import queries
 from .database import Conflict, Database
 from .ranked import index_columns
-from .writes import Row, chunk_rows, decided, records_of, warn_of_lost_chunks
+from .writes import Row, chunk_rows, decided, only_wake_changes, records_of, warn_of_lost_chunks
 
 _IDS_A_READ = 900  # SQLite before 3.32 takes 999 parameters, and SQL Server 2,100
 _TRIES = 20
@@ -167,18 +167,9 @@ def new_version() -> int:
 
 
 def _write_for(old: Record | None, new: Record) -> tuple[Any, Row]:
-    key, listing = new.id.encode(), new.listing
+    key = new.id.encode()
     if old is None:
-        return queries.INSERT, (key, new.rev, *index_columns(new), new.rank, *listing, encode(new))
-    # A job changes its listing whenever it gains or loses a lease.
-    if (new.definition.schedule or (old.lease and new.lease)) and _only_wake_changes(old, new, listing):
+        return queries.INSERT, (key, new.rev, *index_columns(new), new.rank, *new.listing, encode(new))
+    if only_wake_changes(old, new):
         return queries.ADVANCE, (new.rev, new.wake, encode(new), key, old.rev)
-    return queries.REWRITE, (new.rev, *index_columns(new), new.rank, *listing, encode(new), key, old.rev)
-
-
-def _only_wake_changes(old: Record, new: Record, listing: tuple[str, int]) -> bool:
-    # A write that keeps `wake` is rare, and may be the repair of a row whose columns disagree with its record.
-    if new.wake == old.wake or new.status == "corrupt" or old.definition is not new.definition:
-        return False
-    is_same = old.queue == new.queue and old.handler == new.handler and old.rank == new.rank
-    return is_same and old.listing == listing and not new.definition.is_ranked
+    return queries.REWRITE, (new.rev, *index_columns(new), new.rank, *new.listing, encode(new), key, old.rev)

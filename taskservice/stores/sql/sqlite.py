@@ -18,7 +18,7 @@ from sqlalchemy import Connection
 
 from ..protocols import Due
 from . import queries
-from .access import Access, hint
+from .access import Access
 from .writes import Row
 
 _SIZES = (512, 128, 32, 8, 2)  # of a VALUES list. Others are padded, so that few statements are ever prepared
@@ -60,13 +60,14 @@ _READS: dict[Any, str] = {
     **dict.fromkeys((queries.READ, queries.READ_LOCKED), _read("taskservice_tasks", "rev", "record")),
     **dict.fromkeys((queries.SHARED, queries.SHARED_LOCKED), _read("taskservice_notes", "version", "value")),
 }
+# For each queue: its position, and its hints as `Due` is encoded.
 _DUE = """
-SELECT group_concat((
-    SELECT group_concat(json_array(q.key, hex(task), handler, wake, tiebreak, rev, size)) FROM (
+SELECT group_concat('[' || q.key || ',[' || (
+    SELECT group_concat(json_array(CAST(task AS TEXT), handler, wake, tiebreak, rev, size)) FROM (
         SELECT t.id AS task, handler, wake, tiebreak, rev, length(record) AS size FROM taskservice_tasks t
         WHERE queue = q.value AND wake IS NOT NULL AND wake <= ? AND handler IN (SELECT value FROM json_each(?))
         ORDER BY wake, tiebreak LIMIT ?)
-)) FROM json_each(?) q"""
+) || ']]') FROM json_each(?) q"""
 _OCCUPIED = """
 SELECT group_concat(l.key) FROM json_each(?) l WHERE EXISTS (SELECT 1 FROM taskservice_tasks WHERE shelf = l.value)"""
 
@@ -93,8 +94,8 @@ class SqliteAccess(Access):
         with self._database.transaction(write=False) as connection:
             for queues in groups.values():
                 parameters = horizon, _json(handlers), max(limits[queue] for queue in queues), _json(queues)
-                for number, key, *rest in _listed(connection, _DUE, parameters):
-                    found[queues[number]].append(hint(bytes.fromhex(key), *rest))
+                for number, hints in _listed(connection, _DUE, parameters, list[tuple[int, list[Due]]]):
+                    found[queues[number]] = hints
         return {queue: sorted(hints, key=attrgetter("wake", "rank"))[: limits[queue]] for queue, hints in found.items()}
 
     def occupied(self, listings: Sequence[str]) -> set[str]:
@@ -133,8 +134,8 @@ def _with_values(template: str, size: int, width: int) -> str:
     return template.format("VALUES " + ",".join([f"({','.join('?' * width)})"] * size))
 
 
-def _listed(connection: Connection, sql: str, parameters: Row) -> Any:
-    return msgspec.json.decode(f"[{connection.exec_driver_sql(sql, parameters).scalar() or ''}]")
+def _listed(connection: Connection, sql: str, parameters: Row, shape: Any = Any) -> Any:
+    return msgspec.json.decode(f"[{connection.exec_driver_sql(sql, parameters).scalar() or ''}]", type=shape)
 
 
 def _json(names: Collection[str]) -> str:
