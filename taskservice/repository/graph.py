@@ -1,7 +1,8 @@
 """Checking the `after` of tasks that are about to be stored."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 from ..model.record import Definition
@@ -11,31 +12,46 @@ from ..runtime.logs import about, log
 from ..stores.protocols import Records
 from .pipelines import read_many
 
+Read = Callable[[Sequence[str]], dict[str, Definition]]
+
 _LONGEST_PATH_SHOWN = 20
 _WINDOWS_CHECKED = 8
 
 
 def check_graph(store: Records, requests: Iterable[Request], now: int) -> None:
     """Raise `ValueError` for a cycle, an unknown parent, or a job and a recurring task that depend on each other."""
-    known = {request.id: request.definition for request in requests}
+    wanted = {request.id: request.definition for request in requests}
+    warn_of_split_windows(wanted, check_definitions(partial(read_definitions, store), wanted), now)
+
+
+def check_definitions(read: Read, wanted: Mapping[str, Definition]) -> dict[str, Definition]:
+    """`check_graph` against the stored tasks that `read` finds, without its warnings. Returns what it went by."""
+    known = dict(wanted)
     dependents = [id for id, definition in known.items() if definition.after]
-    stored = read_many(store, sorted({*dependents, *_beyond(known, dependents)}))
-    for id, record in stored.items():
-        is_kept = id not in known or record.definition.version > known[id].version
-        if is_kept and record.status != "corrupt":
-            known[id] = record.definition
+    stored = read(sorted({*dependents, *_beyond(known, dependents)}))
+    for id, definition in stored.items():
+        if id not in known or definition.version > known[id].version:
+            known[id] = definition
     for id in dependents:
         _check_kinds(id, known)
     # No stored job can name one that is new, because an unknown parent is refused.
     if any(id in stored or known[id].schedule for id in dependents):
         newest = list(known)
         while ids := _beyond(known, newest):
-            found = read_many(store, ids)
-            known |= {id: record.definition for id, record in found.items()}
+            known |= (found := read(ids))
             newest = list(found)
     check_for_cycles(known)
-    for id in dependents:
-        _warn_of_split_windows(id, known, now)
+    return known
+
+
+def read_definitions(store: Records, ids: Sequence[str]) -> dict[str, Definition]:
+    return {id: record.definition for id, record in read_many(store, ids).items() if record.status != "corrupt"}
+
+
+def warn_of_split_windows(ids: Iterable[str], known: Mapping[str, Definition], now: int) -> None:
+    for id in ids:
+        if known[id].after:
+            _warn_of_split_windows(id, known, now)
 
 
 def check_for_cycles(definitions: dict[str, Definition]) -> None:
@@ -78,7 +94,7 @@ def _check_kinds(id: str, known: dict[str, Definition]) -> None:
             raise ValueError(f"{id!r} is {own}, so it cannot be after {other!r}, which is {theirs}")
 
 
-def _warn_of_split_windows(id: str, known: dict[str, Definition], now: int) -> None:
+def _warn_of_split_windows(id: str, known: Mapping[str, Definition], now: int) -> None:
     own = known[id]
     for other in own.after if own.schedule and not own.anchor_at_start else ():
         theirs = known[other].schedule if other in known else None

@@ -19,6 +19,7 @@ from ..repository.graph import check_graph, parents_first
 from ..repository.upgrades import require_version_for
 from ..timing.times import Duration, duration_micros
 from .connection import Connection
+from .graph_checks import GraphChecks
 from .observables import Notifier, Single
 from .registry import Registry
 from .transactions import Transactions
@@ -46,7 +47,8 @@ class Client:
         self._tz = tz
         self._sequencer = Sequencer()
         self.notifier = Notifier("callbacks")
-        self.writer = Writer(context, on_stored)
+        self._graph_checks = GraphChecks(context)
+        self.writer = Writer(context, on_stored, self._graph_checks.refusals)
         self.transactions = Transactions(context, connection, self.notifier, self.writer.flush)
         self.watcher = Watcher(context.store, self.notifier, state_of)
 
@@ -82,6 +84,8 @@ class Client:
         self._connection.connect()
         single: Single[Any] = Single(self.notifier)
         self.writer.submit(request, single.settle)
+        if request.definition.schedule is not None:
+            self._graph_checks.remember(request)
         return single
 
     def check_graph(self, requests: Sequence[Request]) -> None:
@@ -153,8 +157,22 @@ class Client:
         if connection is not None:
             return self.transactions.submit(connection, request)
         if request.definition.after:
+            # With no call in flight there is no batch to join, and the full check gives every error at the call.
+            if request.definition.schedule and not self.writer.is_flushed and self._graph_checks.accepts(request):
+                return self._submit_unconfirmed(request)
             self.check_graph([request])
         return self.submit(request)
+
+    def _submit_unconfirmed(self, request: Request) -> Single[Any]:
+        single: Single[Any] = Single(self.notifier)
+
+        def settle(task: Task | None, error: Exception | None) -> None:
+            self._graph_checks.forget(request)
+            single.settle(task, error)
+
+        self.writer.submit(request, settle)
+        self._graph_checks.remember(request)
+        return single
 
     def _job(self, task: Task, now: int, delay: int, replaces: bool) -> Request:
         request = self.request(task, now + delay, exact_time=False)

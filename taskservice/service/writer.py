@@ -26,14 +26,16 @@ _BRIEF_LOCK = 0.25
 
 Settle = Callable[[Task | None, Exception | None], None]
 Pending = tuple[Request, Settle]
+Refusals = Callable[[Sequence[Request]], dict[str, Exception]]  # by id: why a request of a batch may not be stored
 
 
 class Writer:
-    def __init__(self, context: NodeContext, on_stored: Callable[[set[str]], None]) -> None:
+    def __init__(self, context: NodeContext, on_stored: Callable[[set[str]], None], refusals: Refusals) -> None:
         self._store = context.store
         self._clock = context.clock
         self._advisor = Advisor(context)
         self._on_stored = on_stored
+        self._refusals = refusals
         self._pending: deque[Pending] = deque()
         self._lock = threading.Lock()
         self._has_work = threading.Condition(self._lock)
@@ -150,7 +152,7 @@ class Writer:
 
     def _write(self, batch: list[Pending]) -> None:
         requests: Sequence[Request] = [request for request, _ in batch]
-        refused = self._refused_by_version(requests)
+        refused = self._refusals(requests) | self._refused_by_version(requests)
         if refused:
             requests = [request for request in requests if request.id not in refused]
         for queue in {request.queue for request in requests} - self._listed_queues:
