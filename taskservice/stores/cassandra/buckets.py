@@ -12,9 +12,10 @@ from ...model.limits import group_key
 from ...model.record import Record
 from ...model.runs import YIELDED
 from ...runtime.logs import log
+from ...timing.clock import Clock
 from ...timing.times import SECOND
 from ..protocols import Due
-from .cql import Query, Session, Statement, batches, request, run_all, run_one
+from .cql import FEW, Query, Request, Session, Statement, batches, request, run_all, run_one
 from .hours import Hours
 from .rows import TaskRows
 from .seal import LEAD, Seal
@@ -22,6 +23,8 @@ from .seal import LEAD, Seal
 BUCKETS_AN_HOUR = 3600
 _POINTERS_A_PAGE = 1000
 _PARKED_PAGES = 20
+# Nodes read buckets up to a second ahead. This many seconds also cover a wrong clock and a request's timeout.
+_DISTANT = 10
 
 Partition = tuple[int, int]  # bucket, shard
 # Older nodes write 1 for a job that was created promptly, and skip such a pointer on its revision alone.
@@ -47,7 +50,8 @@ _decode_page = msgspec.msgpack.Decoder(list[Pointer]).decode
 class Buckets:
     """Writes, reads and drops pointers. A bucket is one second of one queue, with a partition for each shard."""
 
-    def __init__(self, session: Session, rows: TaskRows, seal: Seal, random: Random) -> None:
+    def __init__(self, session: Session, rows: TaskRows, seal: Seal, clock: Clock, random: Random) -> None:
+        self._clock = clock
         self._session = session
         self._rows = rows
         self._seal = seal
@@ -80,8 +84,12 @@ class Buckets:
         """The bucket of that time, or the current one if that time has passed."""
         return max(time // SECOND, self._seal.known + LEAD)
 
-    def write(self, placements: Iterable[Placement]) -> None:
-        """Write pointers, then their agenda rows. If the bucket is sealed by then, no node may read them."""
+    def write(self, placements: Iterable[Placement], announced_later: bool = False) -> None:
+        """Write pointers and their agenda rows. If the bucket is sealed by then, no node may read them.
+
+        A node reads a partition when its agenda row changes, so that row must change after the pointers are there.
+        Both go at once only if no node reads the bucket yet, or if the caller will send `announcements`.
+        """
         groups: dict[tuple[str, int, int], list[Pointer]] = defaultdict(list)
         for queue, bucket, pointer in placements:
             groups[queue, bucket, self._rows.shard(pointer.id)].append(pointer)
@@ -93,9 +101,27 @@ class Buckets:
             hour = bucket // BUCKETS_AN_HOUR
             agenda[queue, hour].append((Query.ADD_TO_AGENDA, (page, queue, hour, bucket, shard)))
         hours = [(_list_name(queue), hour) for queue, hour in agenda]
-        run_all(self._session, pages + self._hours.additions(hours))
+        pages += self._hours.additions(hours)
+        rows = [batch for statements in agenda.values() for batch in batches(statements)]
+        self._send(pages, rows, at_once=announced_later or all(self._is_distant(bucket) for _, bucket, _ in groups))
         self._hours.remember(hours)
-        run_all(self._session, [batch for statements in agenda.values() for batch in batches(statements)])
+
+    def announcements(self, records: Iterable[Record]) -> list[Request]:
+        """Writes that make every node read the partitions of these records' pointers again."""
+        partitions = dict.fromkeys((record.lane, record.slot, self._rows.shard(record.id)) for record in records)
+        return [
+            request(Query.ADD_TO_AGENDA, self._random.getrandbits(63), queue, bucket // BUCKETS_AN_HOUR, bucket, shard)
+            for queue, bucket, shard in partitions
+            if not self._is_distant(bucket)
+        ]
+
+    def _is_distant(self, bucket: int) -> bool:
+        # The seal stands still while no node runs, so it alone does not tell the time.
+        return bucket > max(self._seal.known + LEAD, self._clock.micros() // SECOND) + _DISTANT
+
+    def _send(self, first: list[Request], second: list[Request], at_once: bool) -> None:
+        for requests in [first + second] if at_once else [first, second]:
+            run_all(self._session, requests)
 
     def place(self, wanted: Sequence[tuple[str, int, Pointer]]) -> None:
         """Put each pointer in the bucket of its time, or the first open one, and again if that was sealed meanwhile."""
@@ -146,12 +172,14 @@ class Buckets:
         return run_all(self._session, [request(Query.READ_BUCKET, queue, *partition) for partition in partitions])
 
     def drop(self, queue: str, partitions: Sequence[Partition]) -> None:
-        run_all(self._session, [request(Query.DROP_BUCKET, queue, *partition) for partition in partitions])
+        """The agenda rows go last, or a failure would leave pointers on disk for good. A few are worth that risk."""
+        drops = [request(Query.DROP_BUCKET, queue, *partition) for partition in partitions]
         agenda: dict[int, list[Statement]] = defaultdict(list)
         for bucket, shard in partitions:
             hour = bucket // BUCKETS_AN_HOUR
             agenda[hour].append((Query.DROP_FROM_AGENDA, (queue, hour, bucket, shard)))
-        run_all(self._session, [batch for statements in agenda.values() for batch in batches(statements)])
+        rows = [batch for statements in agenda.values() for batch in batches(statements)]
+        self._send(drops, rows, at_once=len(partitions) <= FEW)
 
     def park(self, queue: str, pointers: Iterable[Pointer]) -> None:
         """Keep pointers whose handler no node has, where they cost nothing until one does."""

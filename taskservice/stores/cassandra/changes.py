@@ -12,7 +12,7 @@ from ...timing.clock import Clock
 from ..protocols import Change, Decide, Delete
 from .archive import Archive
 from .buckets import Buckets, Pointer
-from .cql import Session
+from .cql import FEW, Request, Session, run_all
 from .listings import Listings
 from .rows import TaskRows, Write
 from .seal import Seal
@@ -54,7 +54,7 @@ class Changes:
         }
         changes: dict[str, Change] = {}
         in_doubt: dict[str, list[Write]] = defaultdict(list)
-        failures = 0
+        failures, are_few = 0, len(ids) <= FEW
         for _ in range(_ROUNDS):
             writes, again = [], []
             for id in ids:
@@ -69,7 +69,7 @@ class Changes:
                 else:
                     writes.append(Write(id, old, None if isinstance(new, Delete) else new))
             known = {}
-            self._prepare(writes, by_user)
+            self._prepare(writes, by_user, are_few)
             applied, refused, unanswered, error = self.rows.swap(writes)
             doubtful = refused + unanswered
             for id, old, written in applied:
@@ -92,7 +92,7 @@ class Changes:
             ids = again
         raise StoreError(f"{self.session.description}: a write lost to other writers {_ROUNDS} times")
 
-    def _prepare(self, writes: Sequence[Write], by_user: bool) -> None:
+    def _prepare(self, writes: Sequence[Write], by_user: bool, are_few: bool) -> None:
         """Write what the new records will refer to, so that no crash leaves one that nothing points at."""
         signature = self.random.randbytes(_SIGNATURE)
         pointed = []
@@ -104,14 +104,15 @@ class Changes:
                 if needs_pointer(old, new):
                     pointed.append((new, self.buckets.pointer_ahead(old, new, signature)))
         self.archive.save(writes)
-        self._write_pointers(pointed)
+        # A creation has a listing row to write afterwards, and `_finish` announces it in that round trip.
+        self._write_pointers(pointed, announced_later=are_few and all(old is None for _, old, _ in writes))
 
-    def _write_pointers(self, pointed: Pointed) -> None:
+    def _write_pointers(self, pointed: Pointed, announced_later: bool) -> None:
         while pointed:
             self.seal.recent()
             for record, pointer in pointed:
                 record.slot = self.buckets.bucket_for(pointer.wake)
-            self.buckets.write((record.lane, record.slot, pointer) for record, pointer in pointed)
+            self.buckets.write([(record.lane, record.slot, pointer) for record, pointer in pointed], announced_later)
             pointed = self._sealed_before_swap(pointed)
 
     def _sealed_before_swap(self, pointed: Pointed) -> Pointed:
@@ -121,11 +122,10 @@ class Changes:
 
     def _sealed_after_swap(self, records: Sequence[Record]) -> list[Record]:
         """The bucket may have closed before the swap, when its pointer led to no such record."""
-        sealed = self.seal.read()
-        return [record for record in records if record.slot <= sealed]
+        return [record for record in records if record.slot <= self.seal.known]
 
     def _finish(self, changes: Mapping[str, Change], reindex: bool) -> None:
-        pointed, listed, removals = [], [], []
+        pointed, listed, removals, at_once = [], [], [], True
         for id, (old, new) in changes.items():
             if old is new and (not (reindex or (new and new.status == "corrupt")) or (new and is_too_new(new))):
                 continue
@@ -136,16 +136,28 @@ class Changes:
                 listed.append(new)
             if old is not None and was and was != now:
                 removals.append((*was, id, new.rev if new else old.rev))
-        if pointed:
-            late = self._sealed_after_swap(pointed)
-            self.buckets.place_records(late, {record.id for record in late if changes[record.id].before is None})
-        if listed or removals:
-            self.listings.move(listed, removals)
+                at_once = at_once and is_relisted_soon(old, new)
+        created = {record.id: record for record in pointed if changes[record.id].before is None}
+
+        def send_with_seal(requests: list[Request]) -> None:
+            are_few = len(changes) <= FEW
+            self.seal.read(beside=requests + self.buckets.announcements(created.values()) if are_few else ())
+            self.buckets.place_records(self._sealed_after_swap(pointed), created)
+            if not are_few:
+                run_all(self.session, requests)
+
+        if pointed or listed or removals:
+            self.listings.move(listed, removals, at_once, send_with_seal if pointed else None)
 
 
 def needs_pointer(old: Record | None, new: Record) -> bool:
     """A lease needs none: the pointer that led to it is moved to its expiry when that bucket closes."""
     return new.wake is not None and (new.lease is None or old is None or old.lane != new.lane)
+
+
+def is_relisted_soon(old: Record, new: Record | None) -> bool:
+    """A leased job has a pointer that is closed by the lease's end, and closing it writes a missing listing row."""
+    return new is not None and new.is_job and (old.lease is not None or new.lease is not None)
 
 
 def first_signature(record: Record) -> bytes:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from cassandra import ConsistencyLevel, OperationTimedOut, RequestExecutionException
@@ -13,7 +15,7 @@ from cassandra.query import BatchStatement, BatchType, SimpleStatement, tuple_fa
 from ...errors import StoreError
 from .config import Config
 from .cql import Query, Request, Rows
-from .driver import causes, has_profiles, is_busy, rows_of, store_error, within
+from .driver import add_to_batch, causes, has_profiles, is_busy, rows_of, store_error, within
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.005, 0.1
 T = TypeVar("T")
@@ -93,10 +95,8 @@ class Connection:
             statement = self._prepare(query).bind(parameters)
         else:
             statement = BatchStatement(BatchType.UNLOGGED)
-            query, parameters = request.statements[0]
-            statement.add(self._prepare(query), parameters)  # gives the batch its routing key
-            for query, parameters in request.statements[1:]:
-                statement.add(self._prepared.get(query) or self._prepare(query), parameters)
+            for query, run in groupby(request.statements, itemgetter(0)):
+                add_to_batch(statement, self._prepare(query), [parameters for _, parameters in run])
         statement.consistency_level = self._serial if request.serial else self._quorum
         statement.serial_consistency_level = self._serial
         return statement

@@ -1,7 +1,7 @@
 """Every query that the store runs, and the narrow interface through which it runs them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +10,9 @@ from ..protocols import Migration
 
 _LONGEST_TTL = 20 * 365 * 86400
 _LAST_EXPIRY = 2**31 - 86400  # 18 January 2038: a day short of the limit, for clocks that disagree
+
+# Up to this many tasks, round trips cost more than rows do, so independent steps are sent together.
+FEW = 4
 
 _TASK = "bucket = ? AND shard = ? AND id"
 _BUCKET = "queue = ? AND slice = ? AND shard = ?"
@@ -76,6 +79,9 @@ class Query(Enum):
     __hash__ = object.__hash__  # Enum's own hash runs Python code, once for each task in a batch
 
 
+# Writes without a condition. A conditional batch may cover only one partition, and these any number.
+PLAIN_WRITES = frozenset(query for query in Query if not query.value.startswith("SELECT") and " IF " not in query.value)
+
 Statement = tuple[Query, tuple[Any, ...]]
 Rows = list[tuple[Any, ...]]
 
@@ -85,6 +91,9 @@ class Request(NamedTuple):
 
     statements: Sequence[Statement]
     serial: bool = False
+
+
+Send = Callable[[list[Request]], object]  # runs the requests, and raises if one fails
 
 
 class Session(Protocol):

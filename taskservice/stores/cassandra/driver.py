@@ -1,7 +1,8 @@
 """Setting up cassandra-driver, putting deadlines on its blocking calls, and reading its errors."""
 
 import ssl
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
@@ -17,6 +18,12 @@ from .config import Config
 from .cql import Rows
 
 T = TypeVar("T")
+_ENCODERS: dict[str, Callable[[Any], bytes]] = {
+    "int": struct.Struct(">i").pack,
+    "bigint": struct.Struct(">q").pack,
+    "varchar": str.encode,
+    "blob": bytes,
+}
 
 
 def open_session(config: Config) -> Any:
@@ -78,6 +85,22 @@ def store_error(config: Config, error: Exception) -> StoreError:
 def has_profiles(session: Any) -> bool:
     """False for a session set up the driver's older way, where a profile is refused."""
     return bool(session.cluster._config_mode != 1)  # noqa: SLF001 (the driver has no public test)
+
+
+def add_to_batch(batch: Any, prepared: Any, rows: Sequence[tuple[Any, ...]]) -> None:
+    """`batch.add` for each row, but encoding a column at a time, which takes a fraction of the CPU."""
+    batch.add(prepared, rows[0])  # gives the batch its routing key
+    if len(rows) > 1:
+        columns = zip(prepared.column_metadata, zip(*rows[1:], strict=True), strict=True)
+        encoded = [_encoded(column.type, values, prepared.protocol_version) for column, values in columns]
+        entries = [(True, prepared.query_id, values) for values in zip(*encoded, strict=True)]
+        batch._statements_and_parameters += entries  # noqa: SLF001 (the driver has no public way to add encoded values)
+
+
+def _encoded(kind: Any, values: Sequence[Any], protocol: int) -> Iterable[bytes | None]:
+    if (encode := _ENCODERS.get(kind.typename)) and None not in values:
+        return map(encode, values)
+    return [None if value is None else kind.serialize(value, protocol) for value in values]
 
 
 def rows_of(result: Any) -> Rows:

@@ -20,7 +20,7 @@ Observation = tuple[Mapping[str, Record | None], Mapping[str, Indexed]]
 
 
 class Hints:
-    """For each task of a queue, its newest pointer. Only `observations` may be used from other threads.
+    """For each task of a queue, its newest pointer. Other threads may use only `observations` and `agrees_with`.
 
     The newest pointer's writer may have died before it stored the record. So until the record is seen, an older
     pointer that may still be the true one is kept as a fallback, and the task is offered at the earlier time.
@@ -88,6 +88,10 @@ class Hints:
         if indexed is None or indexed[0] <= pointer.rev:
             return False
         return pointer.origin == UPDATE or (bool(pointer.signature) and pointer.signature == indexed[1])
+
+    def agrees_with(self, record: Record) -> bool:
+        hint = self._newest.get(record.id)
+        return hint is not None and hint.rev == record.rev
 
     def awaits_claim(self, pointer: Pointer, now: int) -> bool:
         return self._newest.get(pointer.id) is pointer and pointer.wake <= now and pointer.id not in self._backoffs

@@ -10,7 +10,7 @@ from ...model.versions import is_too_new
 from ...timing.clock import Clock
 from ...timing.times import HOUR
 from ..protocols import Position
-from .cql import Query, Request, Session, Statement, batches, request, run_all
+from .cql import Query, Request, Send, Session, Statement, batches, request, run_all
 from .hours import Hour, Hours
 from .rows import TaskRows
 
@@ -33,8 +33,13 @@ class Listings:
         self._hours = Hours(session)
         self._empty_hours: set[Hour] = set()
 
-    def move(self, records: Sequence[Record], removals: Sequence[Removal]) -> None:
-        """Add before removing, so that a crash leaves a spare row and not a gap."""
+    def move(
+        self, records: Sequence[Record], removals: Sequence[Removal], at_once: bool = False, send: Send | None = None
+    ) -> None:
+        """Add before removing, so that a crash leaves a spare row and not a gap, unless `at_once`.
+
+        `send` makes the first round trip, if the caller has requests to add to it.
+        """
         additions = []
         for record in records:
             listing, sort_key = record.listing
@@ -50,14 +55,17 @@ class Listings:
         # the hour after its rows means that one of the two puts it back.
         old = [hour for hour in hours if self._is_old(hour[1])]
         current = [hour for hour in hours if not self._is_old(hour[1])]
-        run_all(self._session, [*_by_partition(additions, 2), *self._hours.additions(current)])
-        self._hours.remember(current)
-        self._hours.forget(old)
         deletions = [
             (Query.DROP_FROM_LISTING, (rev, *self._partition(listing, sort_key, id.encode()), sort_key, id.encode()))
             for listing, sort_key, id, rev in removals
         ]
-        run_all(self._session, self._hours.additions(old) + _by_partition(deletions, 1))
+        first, last = _by_partition(additions, 2) + self._hours.additions(current), _by_partition(deletions, 1)
+        if at_once:
+            first, last = first + last, []
+        send(first) if send else run_all(self._session, first)
+        self._hours.remember(current)
+        self._hours.forget(old)
+        run_all(self._session, self._hours.additions(old) + last)
 
     def page(self, listing: str, after: Position | None, limit: int, backwards: bool) -> list[Record]:
         bound = (after[0], after[1].encode()) if after else _LAST if backwards else _FIRST

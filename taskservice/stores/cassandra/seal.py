@@ -1,9 +1,11 @@
 """The `sealed` mark. A pointer written to a bucket at or below it may never be read."""
 
+from collections.abc import Sequence
+
 from ...errors import StoreError
 from ...timing.clock import Clock
 from ...timing.times import SECOND
-from .cql import Query, Session, run_one
+from .cql import Query, Request, Session, request, run_all, run_one
 
 # A bucket is sealed two seconds after it ends, so `sealed` + LEAD is normally the current one.
 LEAD = 3
@@ -23,9 +25,10 @@ class Seal:
         self._skew = 0
         self._server = 0
 
-    def read(self) -> int:
+    def read(self, beside: Sequence[Request] = ()) -> int:
+        """`beside` are writes to send in the same round trip."""
         started, before = self._clock.monotonic(), self._clock.micros()
-        rows = run_one(self._session, Query.READ_SEALED)
+        rows = run_all(self._session, [request(Query.READ_SEALED), *beside])[0]
         after = self._clock.micros()
         if not rows:
             raise StoreError(f"{self._session.description}: the `sealed` row of the table `marks` is missing")

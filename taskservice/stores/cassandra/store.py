@@ -17,7 +17,8 @@ from .buckets import Buckets, Pointer, decode_page
 from .changes import Changes, first_signature
 from .closer import Closer
 from .cql import Query, Request, Session, capped_ttl, request, run_all, run_one
-from .hints import Indexed
+from .guesses import Guesses
+from .hints import Hints, Indexed
 from .listings import Listings
 from .rows import TaskRows
 from .scanner import Scanner
@@ -42,12 +43,13 @@ class CassandraStore:
         self._random = random
         self._rows = TaskRows(session)
         self._seal = Seal(session, clock)
-        self._buckets = Buckets(session, self._rows, self._seal, random)
+        self._buckets = Buckets(session, self._rows, self._seal, clock, random)
         self._listings = Listings(session, self._rows, clock, self._reinstate)
         self._archive = Archive(session, self._rows, clock, retention)
         self._changes = Changes(
             session, self._rows, self._seal, self._buckets, self._listings, self._archive, clock, random
         )
+        self._guesses = Guesses()
         self._scanners: dict[str, tuple[Scanner, Closer]] = {}
 
     @property
@@ -102,8 +104,12 @@ class CassandraStore:
         reindex: bool = False,
         skip_locked: bool = False,
     ) -> dict[str, Change]:
+        # A caller that passes `known` has a `decide` that copes with a wrong guess.
+        if known is not None and (guessed := self._guesses.take(ids, self._all_hints())):
+            known = {**guessed, **known}
         changes = self._changes.apply(ids, decide, known or {}, by_user=by_user, reindex=reindex)
         if self._scanners:
+            self._guesses.keep(changes)
             indexed = {}
             for id, (old, new) in changes.items():
                 if new is None and old is not None:
@@ -215,8 +221,11 @@ class CassandraStore:
         return self._scanners[queue]
 
     def _observe(self, records: Mapping[str, Record | None], indexed: Mapping[str, Indexed]) -> None:
-        for scanner, _ in self._scanners.values():
-            scanner.hints.observations.append((records, indexed))
+        for hints in self._all_hints():
+            hints.observations.append((records, indexed))
+
+    def _all_hints(self) -> Iterable[Hints]:
+        return (scanner.hints for scanner, _ in self._scanners.values())
 
     def _earliest_of(
         self, pages: Iterable[bytes], queue: str, handlers: Collection[str] | None, best: Due | None

@@ -29,7 +29,7 @@ MUTANTS = [
     Mutant(
         "the pointer is written before the record",
         # Bucket 0 is sealed, so the pointer is written after the record instead.
-        swapped(Changes, "_write_pointers", lambda _, pointed: [setattr(new, "slot", 0) for new, _ in pointed]),
+        swapped(Changes, "_write_pointers", lambda _, pointed, **__: [setattr(new, "slot", 0) for new, _ in pointed]),
         11,
     ),
     Mutant("the seal is checked after the pointer", returning(Changes, "_sealed_before_swap", []), 79),
