@@ -8,6 +8,7 @@ import pytest
 
 from taskservice import Task
 from taskservice.engine.claiming import planner
+from taskservice.engine.claiming.estimates import Estimates
 from taskservice.service import components
 from tests.support import on, wait_until
 
@@ -76,6 +77,18 @@ def test_a_node_claims_no_more_batches_than_it_can_renew(service, claims):
     service.enqueue_many([Task("work")] * 9000).run()
     assert service.tick() == 9000
     assert [records for _, records in claims] == [3000] * 3
+
+
+@on("sqlite")
+def test_a_batch_that_fills_a_claim_leaves_other_queues_theirs(service, claims, monkeypatch):
+    monkeypatch.setattr(Estimates, "most_in_a_claim", lambda _: 400)
+    service.queue("default")
+    service.queue("rows", batch_size=400)
+    service.handler("work")(lambda runs: None)
+    service.enqueue_many([Task("work", queue="rows")] * 800 + [Task("work")] * 5).run()
+    service.start()
+    wait_until(lambda: sum(records for _, records in claims) == 805)
+    assert claims[0][1] == 5
 
 
 @on("sqlite")

@@ -13,7 +13,7 @@ from ..guard import Guard
 from ..leases import Leases
 from ..reporter import Reporter
 from .admission import Admission
-from .estimates import Estimates
+from .estimates import BURST, Estimates
 from .finder import Finder
 from .gate import Gate, is_gated
 from .planner import Choice, Line, Planner
@@ -86,7 +86,10 @@ class Claimer:
         chosen = self._choose(dict(queues), capacity, now, cutoff is None) if context.handlers else []
         if chosen:
             with writing:
-                self._take(chosen, now)
+                # Large batches go last, so that no other call waits for their write.
+                for is_large in (False, True):
+                    if part := [choice for choice in chosen if (len(choice.hints) > BURST) is is_large]:
+                        self._take(part, now)
         elif self._leases_ahead:
             self._read_ahead.read_some(self.finder.backlogs.values(), now)
         return bool(chosen)

@@ -14,7 +14,7 @@ from ..cluster.membership import Membership
 from ..context import NodeContext
 from ..leases import Leases
 from .backlog import AHEAD, Backlog
-from .estimates import PREFETCH, Estimates
+from .estimates import BURST, PREFETCH, Estimates
 
 # Deep in a backlog a node claims further ahead: that leaves the other nodes plenty, and makes larger writes.
 _LONGEST_PREFETCH = 0.4
@@ -112,7 +112,7 @@ class Planner:
         estimates, held = self._estimates, self._leases.held
         chosen: list[Choice] = []
         held_bytes = sum(len(claim.record.payload) for claim in held.values()) if lines else 0
-        records = size = 0
+        records = size = apart = 0  # `apart` counts the records of large batches, which have a write of their own
         most_records = estimates.most_in_a_claim()
         batched = {name for name, count in self._leases.calls_by_queue.items() if count}
         while lines and records < most_records and size < _BYTES_IN_A_CLAIM:
@@ -123,8 +123,9 @@ class Planner:
             is_full = held_bytes + size >= MOST_BYTES
             if line.queue.batch_size:
                 # Each queue may run one batch, whatever the others hold.
-                too_many = is_full or len(held) + records + len(hints) > max(estimates.most_renewable(), 2000)
-                if not has_worker or (too_many and line.queue.name in batched):
+                too_many = is_full or len(held) + records + apart + len(hints) > max(estimates.most_renewable(), 2000)
+                has_no_room = len(hints) > BURST and apart >= most_records
+                if not has_worker or has_no_room or (too_many and line.queue.name in batched):
                     continue
                 batched.add(line.queue.name)
                 size += sum(map(estimates.size, hints[1:]))
@@ -133,7 +134,10 @@ class Planner:
                 self._near.calls -= 1
             elif is_full or not self._prefetches(line, first):
                 continue
-            records += len(hints)
+            if len(hints) > BURST:
+                apart += len(hints)
+            else:
+                records += len(hints)
             size += estimates.size(first)
             chosen.append(Choice(line.queue, line.calls.popleft(), has_worker))
             line.room -= 1
