@@ -1,6 +1,6 @@
 """Every workload, and the systems that it runs on."""
 
-from benchmarks import flow, load, pipelines, workloads
+from benchmarks import cassandra, flow, load, pipelines, workloads
 from benchmarks.targets import SYSTEMS
 
 STORES = ["sqlite", "postgresql", "cassandra"]
@@ -16,6 +16,10 @@ _SPEED = {
     workloads.nodes: STORES,
     workloads.large: STORES,
     workloads.lone: ["cassandra"],
+    cassandra.lone_job: ["cassandra"],
+    cassandra.bare: ["cassandra"],
+    cassandra.pointers: ["cassandra"],
+    cassandra.counting: ["cassandra"],
     workloads.stored: STORES,
     workloads.huge: STORES,
 }

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
+from benchmarks.cassandra import SHARERS
 from benchmarks.catalog import GROUPS, RUNS_ON
 from benchmarks.flow import HOLDS, RATES
 from benchmarks.load import QUEUE_COUNTS
@@ -40,6 +41,7 @@ def goals(results):
                 *_latency(results, store),
                 *_writes(results, store),
                 *_size(results, store),
+                *_cassandra(results, store),
                 *_load(results, store),
                 *_pipelines(results, store),
                 *_flow(results, store),
@@ -121,6 +123,26 @@ def _size(results, store):
 
     yield "two nodes, times one", figure("nodes", "2_per_s") / figure("nodes", "1_per_s")
     yield "four nodes, times one", figure("nodes", "4_per_s") / figure("nodes", "1_per_s"), ">= 3.4", ">= 3.9"
+
+
+def _cassandra(results, store):
+    def figure(workload, name):
+        return results.median(workload, store, name)
+
+    if not store.startswith("cassandra"):
+        return
+    times_bare = figure("bare", "enqueue_ms") / figure("bare", "insert_ms")
+    yield "single enqueue, times a bare conditional insert", times_bare, "<= 2", "<= 1.5"
+    gain, busy = figure("bare", "8_per_s") / figure("bare", "1_per_s"), figure("bare", "8_cpu_percent")
+    # Either will do: producers cannot gain more once the cores are saturated.
+    yield "eight producers, times one, unless the cores are saturated", gain, "" if busy >= 90 else ">= 3"
+    yield "eight producers, % of all cores, unless they store three times as much", busy, "" if gain >= 3 else ">= 90"
+    yield "requests for a lone job", figure("lone_job", "requests_a_job"), "<= 9", "<= 6"
+    yield "requests for a lone slice", figure("lone", "requests_a_run"), "<= 7", "<= 6"
+    yield "1,000 tasks over 10 s, p99 ms", figure("spread", "p99_ms"), "<= 50", "<= 10"
+    yield "pointers that a node reads, times its share", figure("pointers", "share_read") * SHARERS, "<= 1.5"
+    for method in ("counts", "status"):
+        yield f"{method}() with many jobs, ms", figure("counting", f"{method}_ms"), "< 200"
 
 
 def _load(results, store):

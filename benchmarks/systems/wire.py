@@ -2,6 +2,7 @@
 
 import threading
 
+import msgspec
 from cassandra import ConsistencyLevel
 from cassandra.connection import Connection
 
@@ -27,3 +28,21 @@ def count_requests():
 
     Connection.send_msg = counting_send
     return totals
+
+
+def count_pointers():
+    """Return a live mapping from each page of a due bucket that was read to the number of pointers in it."""
+    pages = {}
+    send = Connection.send_msg
+
+    def counting_send(connection, message, request_id, cb, *arguments, **keywords):
+        def answered(response):
+            if tuple(getattr(response, "column_names", None) or ())[-2:] == ("page", "pointers"):
+                for *_, page, data in response.parsed_rows:
+                    pages[page] = len(msgspec.msgpack.decode(data, type=list[msgspec.Raw]))
+            cb(response)
+
+        return send(connection, message, request_id, answered, *arguments, **keywords)
+
+    Connection.send_msg = counting_send
+    return pages

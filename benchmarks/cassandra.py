@@ -1,0 +1,75 @@
+"""What the Cassandra protocol costs at everyday work: for one job, for each node, and for a look at the counts."""
+
+import time
+
+import psutil
+
+from benchmarks.child import Failure, call_all
+from benchmarks.systems.base import PATIENCE
+from benchmarks.workloads import _CLOSED_AFTER, _LEAD, HOUR, _expect, _load, _since, _sleep_until, _verified_starts
+
+_METERED = "benchmarks.systems.metered:Metered"
+_LONE_JOBS = 6
+SHARERS = 4
+
+
+def bare(target, sizes):
+    """A single enqueue beside a bare INSERT ... IF NOT EXISTS, and how busy eight producers keep the machine."""
+    children = target.spawn(8, _METERED)
+    call_all(children, "schedule_singly", 0)
+    enqueue, insert = children[0].call("enqueue_beside_bare", 3 * sizes.seconds)
+    figures = {"enqueue_ms": enqueue * 1000, "insert_ms": insert * 1000}
+    for count in (1, 8):
+        psutil.cpu_percent()
+        begin = time.time()
+        stored, _, ends = zip(*call_all(children[:count], "produce", begin, begin + 2 * sizes.seconds), strict=True)
+        figures |= {f"{count}_per_s": sum(stored) / (max(ends) - begin), f"{count}_cpu_percent": psutil.cpu_percent()}
+    return figures
+
+
+def lone_job(target, sizes):
+    """Requests for a job's whole life, at one job a second from the node's own process, less what it sends idle."""
+    [node] = target.spawn(1, _METERED)
+    node.call("start")
+    node.call("enqueue_each_second", 1)
+    time.sleep(_CLOSED_AFTER)
+    began = node.call("usage")
+    time.sleep(4)
+    before = node.call("usage")
+    node.call("enqueue_each_second", _LONE_JOBS)
+    time.sleep(_CLOSED_AFTER)
+    idle, busy = _since(began, before), _since(before, node.call("usage"))
+    _expect(node.call("commits")[0], _LONE_JOBS + 1, "runs")
+    return {
+        f"{name}_a_job": (busy[name] - idle[name] / idle["time"] * busy["time"]) / _LONE_JOBS
+        for name in ("requests", "lwts")
+    }
+
+
+def pointers(target, sizes):
+    """The share of a burst's pointers that each of four nodes reads."""
+    loader, *nodes = target.spawn(1 + SHARERS, _METERED)
+    loader.call("connect")
+    call_all(nodes, "start")
+    call_all(nodes, "watch_pointers")
+    time.sleep(2)  # for them to see each other's heartbeats
+    due = _load(target, loader, [0] * sizes.burst, HOUR, 1)
+    _sleep_until(due - _LEAD, "loading")
+    while sum(committed for committed, _ in call_all(nodes, "commits")) < sizes.burst:
+        if time.time() > due + PATIENCE:
+            raise Failure("the burst was never finished")
+        time.sleep(0.05)
+    seconds = time.time() - due
+    time.sleep(max(due + _CLOSED_AFTER + 1 - time.time(), 2))
+    read = call_all(nodes, "pointers")
+    _verified_starts(nodes, sizes.burst, 1)
+    return {"tasks": sizes.burst, "seconds": seconds, "share_read": sum(read) / SHARERS / sizes.burst}
+
+
+def counting(target, sizes):
+    """`counts()` and `status()` with many jobs waiting."""
+    [client] = target.spawn(1, _METERED)
+    client.call("add_due", sizes.stored_cassandra)
+    _expect(client.call("stored"), sizes.stored_cassandra, "jobs stored")
+    times = {f"{method}_ms": client.call("time_reading", method) * 1000 for method in ("counts", "status")}
+    return {"jobs": sizes.stored_cassandra, **times}
