@@ -136,7 +136,7 @@ class Changes:
                 listed.append(new)
             if old is not None and was and was != now:
                 removals.append((*was, id, new.rev if new else old.rev))
-                at_once = at_once and is_relisted_soon(old, new)
+                at_once = at_once and is_relisted_soon(new)
         created = {record.id: record for record in pointed if changes[record.id].before is None}
 
         def send_with_seal(requests: list[Request]) -> None:
@@ -155,9 +155,9 @@ def needs_pointer(old: Record | None, new: Record) -> bool:
     return new.wake is not None and (new.lease is None or old is None or old.lane != new.lane)
 
 
-def is_relisted_soon(old: Record, new: Record | None) -> bool:
-    """A leased job has a pointer that is closed by the lease's end, and closing it writes a missing listing row."""
-    return new is not None and new.is_job and (old.lease is not None or new.lease is not None)
+def is_relisted_soon(new: Record | None) -> bool:
+    """A leased job gets a new listing row however its lease ends, so a crash leaves no lasting gap."""
+    return new is not None and new.is_job and new.lease is not None
 
 
 def first_signature(record: Record) -> bytes:
