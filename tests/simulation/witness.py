@@ -180,6 +180,9 @@ class Witness:
         request = call.requests.get(id)
         if old is None:
             self._on_creation(new)
+        if old and old.replacement and not new.replacement and call.kind == "cancel":
+            # A replacement that was still waiting for a run to end goes with it, and has no line in the ledger.
+            self.add(Committed(id, old.replacement.time, "cancelled", None))
         if old and new.replacement and new.replacement != old.replacement:
             schedules[:] = [Scheduled(id, request.time)]
         elif new.is_job:
