@@ -50,7 +50,7 @@ class Node:
         self.membership = Membership(context, takes_share=is_paced)
         self.queues = ServedQueues(context, self.membership)
         self.leases = Leases(context, pool, guard, reporter)
-        slots = GroupSlots(context, self.leases), Slots(context, self.leases.calls_by_queue)
+        slots = GroupSlots(context, self.leases), Slots(context, self.leases.calls_by_queue, pool.slot_lines)
         rates = (Rates(context, by_group, leases_ahead=is_paced) for by_group in (True, False))
         self.admission = Admission([*slots, *rates])
         self._estimates = Estimates(context, self.membership)
@@ -186,7 +186,9 @@ class Node:
 
     def _commit(self, chain: bool) -> None:
         context, leases = self._context, self.leases
-        self._estimates.learn(leases.collect())
+        finished = leases.collect()
+        self._pool.slot_lines.collect(finished)
+        self._estimates.learn(finished)
         began = context.clock.monotonic()
         self._is_gathering = began < self._gather_until and not self.draining and self._pool.has_line
         if not leases.uncommitted or self._is_gathering:
@@ -218,8 +220,10 @@ class Node:
             self._moved = pool.starts, now
         stalled = not pool.finished and now - max(self._estimates.last_finish, self._moved[1]) > _STALLED
         cutoff = float("inf") if self.draining else now - (_STALLED if stalled else _WAITED_TOO_LONG)
+        # A call that waits behind a concurrency slot is not renewed, so it must go back before its lease ends.
+        ageing = now - self._context.lease / SECOND / 4
         for call in pool.unstarted.copy():
-            if call.ready_at <= cutoff:
+            if call.ready_at <= cutoff or (call.ready_at <= ageing and pool.slot_lines.is_waiting(call)):
                 pool.take_back(call)
 
     def _attempt(self, action: Callable[[], object]) -> bool:

@@ -169,8 +169,7 @@ class _InlinePool(Pool):
         self._running: set[Call] = set()
         self.runs = 0
 
-    def submit(self, calls: list[Call]) -> None:
-        super().submit(calls)
+    def dispatch(self, calls: list[Call]) -> None:
         self._order.extend(calls)
 
     def run_next(self) -> bool:

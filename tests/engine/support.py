@@ -3,6 +3,7 @@
 from taskservice.api.queues import Queue
 from taskservice.engine.claiming.planner import Choice
 from taskservice.engine.claiming.slots import Slots
+from taskservice.engine.running.slot_lines import SlotLines
 from taskservice.service import components
 
 
@@ -11,7 +12,7 @@ class SlotHolder:
 
     def __init__(self, service, queue="default"):
         self._running, self._queue = {}, queue
-        self._slots = Slots(components(service).context, self._running)
+        self._slots = Slots(components(service).context, self._running, SlotLines(lambda calls: None))
 
     def ask(self, limit, wanted, using):
         self._running[self._queue] = using

@@ -160,8 +160,7 @@ class _Pool(Pool):
         for _ in range(context.workers):
             host.spawn(self._work)
 
-    def submit(self, calls):
-        super().submit(calls)
+    def dispatch(self, calls):
         self._early += calls
         self._release()
         if self._early:

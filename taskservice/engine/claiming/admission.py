@@ -19,6 +19,10 @@ class Rule(ABC):
         """Take note of the calls that have started or ended since the last claim."""
         return None
 
+    def waiting(self) -> Collection[Call]:
+        """The calls that it has admitted and still keeps from the workers."""
+        return ()
+
     def room(self, queue: Queue, running: int) -> int | None:
         """The most calls worth asking for, if it limits the queue as a whole."""
         return None
@@ -50,7 +54,7 @@ class Rule(ABC):
 class Admission:
     """All the rules together. A queue that has no limit costs nothing here.
 
-    In one that has, each call needs its own grant: it is not leased far ahead, nor chained to the call before it.
+    In one that has, each call is admitted by a claim: it is not leased far ahead, nor chained to the call before it.
     """
 
     def __init__(self, rules: Sequence[Rule]) -> None:
@@ -59,6 +63,9 @@ class Admission:
     def update(self) -> None:
         for rule in self._rules:
             rule.update()
+
+    def waiting(self) -> set[Call]:
+        return {call for rule in self._rules for call in rule.waiting()}
 
     def room(self, queue: Queue, running: int, most: int) -> int:
         rooms = (rule.room(queue, running) for rule in self._governing(queue))

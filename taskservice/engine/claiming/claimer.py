@@ -13,7 +13,7 @@ from ..guard import Guard
 from ..leases import Leases
 from ..reporter import Reporter
 from .admission import Admission
-from .estimates import BURST, Estimates
+from .estimates import BURST, Estimates, may_lease_behind
 from .finder import Finder
 from .gate import Gate, is_gated
 from .planner import Choice, Line, Planner
@@ -127,6 +127,7 @@ class Claimer:
                 finder.backlogs.values(),
                 own,
                 capacity(own),
+                self._admission.waiting(),
                 now,
             )
             if (wanted := planner.wanted) > 0:
@@ -144,9 +145,10 @@ class Claimer:
         for queue in queues:
             if finder.backlogs[queue.name].calls or finder.ranked.get(queue.name):
                 room = admission.room(queue, self._leases.calls_by_queue[queue.name], wanted)
-                most = min(room, self._estimates.most_in_a_claim())
+                behind = queue.has_limits and self._leases_ahead and may_lease_behind(queue)
+                most = min(room + (behind and self._estimates.calls_behind(queue)), self._estimates.most_in_a_claim())
                 if calls := finder.line(queue, most, admission.group_rooms(queue), now):
-                    lines.append(Line(queue, calls, room, not queue.has_limits))
+                    lines.append(Line(queue, calls, room, not queue.has_limits, behind))
         self._turn += bool(lines)
         lines.rotate(self._turn)
         return lines

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from ...api.queues import Queue
 from ...model.record import Record
 from ...stores.protocols import Due
 from ...timing.times import SECOND
@@ -24,6 +25,7 @@ class Estimates:
         self._membership = membership
         self._samples: dict[str, list[int]] = {}
         self._typical_size = 0
+        self._last_quick: dict[str, tuple[float, str]] = {}  # by queue: when a quick call last ended, and its handler
         # A claim must leave nearly all of its lease for the run.
         self._claim_time = min(context.lease / SECOND / 8, 1.0)
         self.costs: dict[str, float] = {}  # seconds a call, for handlers quick enough to prefetch
@@ -47,6 +49,8 @@ class Estimates:
             self.costs[handler] = max(sorted(samples)[len(samples) // 2], 1) / SECOND
             if self.costs[handler] > 2 * PREFETCH:
                 del self.costs[handler]
+            else:
+                self._last_quick[queue] = self.last_finish, handler
 
     def learn_claim(self, records: int, seconds: float) -> None:
         # The time of a small write is mostly latency, which says nothing about a large one.
@@ -72,5 +76,20 @@ class Estimates:
         """Whether a call has ended just now."""
         return self._context.clock.monotonic() - self.last_finish < 2 * POLL
 
+    def calls_behind(self, queue: Queue) -> int:
+        """How many calls are worth finding to lease behind a queue's slots: none unless quick ones are flowing."""
+        if not may_lease_behind(queue) or queue.name not in self._last_quick:
+            return 0
+        ended, handler = self._last_quick[queue.name]
+        if self._context.clock.monotonic() - ended > 5 * POLL or handler not in self.costs:
+            return 0
+        return min(int((queue.max_concurrency or 0) * PREFETCH / self.costs[handler]), self.most_in_a_claim())
+
     def cost(self, calls: list[Call]) -> float:
         return sum(self.costs.get(call.handler, PREFETCH) for call in calls)
+
+
+def may_lease_behind(queue: Queue) -> bool:
+    """Not with one slot: the calls that a dead node had leased would start after later ones, out of order."""
+    is_only_limit = not (queue.limits_groups or queue.rate_limit or queue.batch_size)
+    return (queue.max_concurrency or 0) > 1 and is_only_limit

@@ -145,6 +145,9 @@ class Finder:
         longest = max(min(_LONGEST_LEAD, context.lease // 10), AHEAD) if ahead else 0
         wanted = min(wanted, _HINTS_A_POLL // len(queues))
         limits = {queue.name: self.backlogs[queue.name].begin_poll(queue, wanted) + spare for queue in queues}
+        for queue in queues:
+            if queue.max_concurrency and ahead:
+                limits[queue.name] += min(self._estimates.calls_behind(queue), wanted)
         found = context.store.due(limits, context.handlers, now + longest)
         again, is_usable = [], self._usable()
         for queue in queues:

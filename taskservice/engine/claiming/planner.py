@@ -1,7 +1,7 @@
 """Choosing how much of the backlog to claim: a call for each free worker, and what will start soon after."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -34,6 +34,7 @@ class Choice(Struct, gc=False):
     start_after: float = 0.0  # and if it may not start at once. By the monotonic clock
     call: Call | None = None  # once it is leased
     in_doubt: bool = False  # its claim raised an error, and may have applied
+    is_behind: bool = False  # it asks for no concurrency slot, and waits for that of an earlier choice
 
     @property
     def group(self) -> str:
@@ -59,6 +60,7 @@ class Line:
     calls: deque[list[Due]]
     room: int  # the most calls that it may add
     may_lease_early: bool
+    may_lease_behind: bool  # once `room` is used up
 
 
 @dataclass(slots=True)
@@ -81,6 +83,7 @@ class Planner:
         backlogs: Iterable[Backlog],
         own: Queue | None,
         capacity: int,
+        waiting: Collection[Call],
         now: int,
     ) -> None:
         self._estimates = estimates
@@ -88,12 +91,17 @@ class Planner:
         self._soon = soon = now + AHEAD
         name, workers = (own.name, own.workers or 0) if own else (None, context.workers)
         calls = [call for call in leases.calls if (call.queue.workers and call.queue.name) == name]
+        # Calls that wait behind a concurrency slot keep no worker from other queues.
+        behind = [call for call in calls if call in waiting] if waiting else []
+        calls = [call for call in calls if call not in waiting] if behind else calls
         # Work that is leased well ahead of its time ("far") keeps no worker from work that is due sooner ("near").
         near = [call for call in calls if call.due <= soon]
         far = [call for call in calls if call.due > soon]
         self._free = capacity - len(near)
         whole = workers * _prefetch(context, membership, estimates, backlogs)
-        self._near = _Allowance(whole - estimates.cost(near[capacity:]), MOST_RECORDS - len(near))
+        self._beside_behind = whole - estimates.cost(behind)
+        seconds = self._beside_behind - estimates.cost(near[capacity:])
+        self._near = _Allowance(seconds, MOST_RECORDS - len(near) - len(behind))
         self._far = _Allowance(workers * PREFETCH - estimates.cost(far), MOST_RECORDS - len(leases.calls))
         # Waiting until half the allowance is free keeps the store's writes large.
         is_well_fed = len(near) > MOST_RECORDS / 2 or self._near.seconds < whole / 2
@@ -115,6 +123,7 @@ class Planner:
         records = size = apart = 0  # `apart` counts the records of large batches, which have a write of their own
         most_records = estimates.most_in_a_claim()
         batched = {name for name, count in self._leases.calls_by_queue.items() if count}
+        rooms = [(line, line.room) for line in lines if line.may_lease_behind]
         while lines and records < most_records and size < _BYTES_IN_A_CLAIM:
             line = lines.popleft()
             hints = line.calls[0]
@@ -143,6 +152,25 @@ class Planner:
             line.room -= 1
             if line.calls and line.room > 0:
                 lines.append(line)
+        if filled := [(line, room) for line, room in rooms if line.calls and not line.room]:
+            most_bytes = min(_BYTES_IN_A_CLAIM, MOST_BYTES - held_bytes) - size
+            # Each of them, once it has its slot, waits for a worker behind the calls that were prefetched.
+            wait = self._beside_behind - self._near.seconds
+            for line, slots in filled:
+                share = (most_records - records) // len(filled), most_bytes // len(filled)
+                chosen += self._behind(line, slots * PREFETCH, wait, *share)
+        return chosen
+
+    def _behind(self, line: Line, seconds: float, wait: float, records: int, size: int) -> list[Choice]:
+        """The calls that a queue's slots should get through in `seconds`, so that they need no claim each."""
+        chosen: list[Choice] = []
+        while line.calls and len(chosen) < records:
+            hint = line.calls[0][0]
+            seconds -= self._estimates.costs.get(hint.handler, PREFETCH) + wait
+            size -= self._estimates.size(hint)
+            if seconds < 0 or size < 0 or not self._prefetches(line, hint):
+                break
+            chosen.append(Choice(line.queue, line.calls.popleft(), False, is_behind=True))
         return chosen
 
     def _prefetches(self, line: Line, hint: Due) -> bool:

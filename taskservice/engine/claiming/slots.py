@@ -1,9 +1,10 @@
 """The admission rule for `max_concurrency`: nodes lease a queue's slots from one shared value.
 
-No task's lease outlasts the slot that it runs in, so a dead node's slots and its runs end together.
+No task's lease outlasts the slot that it runs in, so a dead node's slots and its runs end together. Quick calls
+may be leased behind a slot. They wait in the pool's `SlotLines`, which lets through as many as the node has slots.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from ...stores.protocols import Coordination
 from ...timing.times import SECOND
 from ..calls import Call
 from ..context import POLL, NodeContext, Periodic
+from ..running.slot_lines import SlotLines, Usage
 from .admission import Rule
 from .planner import Choice
 
@@ -58,41 +60,49 @@ class Share:
 
 
 class Slots(Rule):
-    def __init__(self, context: NodeContext, running: Mapping[str, int]) -> None:
+    def __init__(self, context: NodeContext, running: Mapping[str, int], lines: SlotLines) -> None:
         """`running` is kept up to date by the caller: this node's unfinished calls, by queue."""
         self._context = context
         self._running = running
+        self._lines = lines
+        self._usage: dict[str, Usage] = {}
         self.shares: dict[str, Share] = {}
 
     def governs(self, queue: Queue) -> bool:
         return queue.max_concurrency is not None
 
+    def update(self) -> None:
+        self._usage = self._lines.usage()
+
+    def waiting(self) -> list[Call]:
+        return [call for usage in self._usage.values() for call in usage.waiting]
+
     def room(self, queue: Queue, running: int) -> int:
         share = self.shares.get(queue.name)
-        return (share.allowed if share and self._is_refused(share) else queue.max_concurrency or 0) - running
+        most = share.allowed if share and self._is_refused(share) else queue.max_concurrency or 0
+        return most - self._using(queue.name)
 
     def admit(self, choices: list[Choice]) -> list[Choice]:
-        running, queues = self._running, {choice.queue.name: choice.queue for choice in choices}
-        # A node that was refused keeps its place among those waiting until it asks again.
-        wanted = {name: running.get(name, 0) for name, share in self.shares.items() if not self._is_refused(share)}
-        for name, calls in Counter(choice.queue.name for choice in choices).items():
-            share = self._share(queues[name])
-            wanted[name] = max(running.get(name, 0) + calls, share.wanted * self._is_refused(share))
-        self._ask({name: count for name, count in wanted.items() if self._is_stale(name, count)})
-        free, admitted = {name: self.shares[name].allowed - running.get(name, 0) for name in queues}, []
+        asked: dict[str, list[Choice]] = defaultdict(list)
         for choice in choices:
-            if free[name := choice.queue.name] > 0:
-                free[name] -= 1
-                choice.limit_lease(self.shares[name].expiry)
-                admitted.append(choice)
-        return admitted
+            asked[choice.queue.name].append(choice)
+        # A node that was refused keeps its place among those waiting until it asks again.
+        wanted = {name: self._using(name) for name, share in self.shares.items() if not self._is_refused(share)}
+        for name, own in asked.items():
+            share, slots = self._share(own[0].queue), sum(not choice.is_behind for choice in own)
+            wanted[name] = max(self._using(name) + slots, share.wanted * self._is_refused(share))
+        self._ask({name: count for name, count in wanted.items() if self._is_stale(name, count)})
+        return [choice for name, own in asked.items() for choice in self._grant(name, own)]
 
     def extend(self, queues: Collection[str], calls: Sequence[Call]) -> dict[Call, int | None]:
         """It goes by the shared value alone, because `shares` belongs to the stepping thread."""
         context, now = self._context, self._context.clock.micros()
         by_key: dict[str, list[Call]] = defaultdict(list)
+        # These use no slot yet, and are not renewed: after a freeze, their line would let through as many as before,
+        # though this node may have got back only the slots of its running calls.
+        waiting = dict.fromkeys(filter(self._lines.is_waiting, calls)) if self._lines.by_queue else {}
         for call in calls:
-            if call.queue.name in queues and self.governs(call.queue) and not call.reports:
+            if call.queue.name in queues and self.governs(call.queue) and not call.reports and call not in waiting:
                 by_key[_PREFIX + call.queue.name].append(call)
         expiries: dict[str, int | None] = {}
 
@@ -108,7 +118,7 @@ class Slots(Rule):
             return msgspec.json.encode(holders, order="sorted")
 
         edit_many_shared(context.store, by_key, edit)
-        return {call: expiries[key] for key, group in by_key.items() for call in group}
+        return waiting | {call: expiries[key] for key, group in by_key.items() for call in group}
 
     def release(self) -> None:
         self._ask({name: 0 for name in self.shares if not self._running.get(name)})
@@ -116,6 +126,29 @@ class Slots(Rule):
     def forget_refusals(self) -> None:
         for share in self.shares.values():
             share.refusal.hurry()
+
+    def _using(self, name: str) -> int:
+        """The most slots that this node's calls can use from now on."""
+        usage = self._usage.get(name)
+        return self._outside_line(name) + (usage.slots if usage else 0)
+
+    def _outside_line(self, name: str) -> int:
+        usage = self._usage.get(name)
+        return self._running.get(name, 0) - (usage.calls if usage else 0)
+
+    def _grant(self, name: str, choices: list[Choice]) -> list[Choice]:
+        """The first of the choices: one for each free slot, and those slots' part of the ones behind."""
+        share, slots = self.shares[name], sum(not choice.is_behind for choice in choices)
+        if (free := min(share.allowed - self._using(name), slots)) <= 0:
+            return []
+        granted = choices[: len(choices) * free // slots]
+        for choice in granted:
+            choice.limit_lease(share.expiry)
+        for choice in granted[free:slots]:
+            choice.has_worker = False
+        if len(granted) > free or name in self._usage:
+            self._lines.allow(name, self._using(name) + free - self._outside_line(name))
+        return granted
 
     def _share(self, queue: Queue) -> Share:
         context, limit = self._context, queue.max_concurrency or 0
@@ -138,7 +171,7 @@ class Slots(Rule):
         return not wanted or is_short or share.in_doubt or is_ageing or share.recheck.is_due()
 
     def _ask(self, wanted: Mapping[str, int]) -> None:
-        context, now, running = self._context, self._context.clock.micros(), self._running
+        context, now = self._context, self._context.clock.micros()
         # After a write of unknown outcome, only another write can stop it from applying late.
         must_write = {name for name in wanted if self.shares[name].in_doubt}
         for name in wanted:
@@ -151,9 +184,7 @@ class Slots(Rule):
             holders = self._live_holders(value, now)
             mine = holders.pop(context.node, None) or _Holder(0, 0, now, context.lease)
             if wanted[name]:
-                allowed, slots = _divide(
-                    self.shares[name].limit, holders, mine, wanted[name], running.get(name, 0), now
-                )
+                allowed, slots = _divide(self.shares[name].limit, holders, mine, wanted[name], self._using(name), now)
                 renew = name in must_write or self._is_ageing(mine.expiry, now)
                 since = mine.since if bool(slots) == bool(mine.slots) else now
                 expiry = max(now + context.lease, mine.expiry + 1) if renew else mine.expiry

@@ -35,10 +35,10 @@ class ThreadPool(Pool):
 
     @property
     def has_line(self) -> bool:
-        return not self._shared.ready.empty() or any(not workers.ready.empty() for workers in self._own.values())
+        everyone = self._shared, *self._own.values()
+        return any(not workers.ready.empty() for workers in everyone) or self.slot_lines.has_waiting
 
-    def submit(self, calls: list[Call]) -> None:
-        super().submit(calls)
+    def dispatch(self, calls: list[Call]) -> None:
         now = self.context.clock.micros()
         with self._timer:
             self._release(now)
@@ -59,10 +59,13 @@ class ThreadPool(Pool):
         super().close()
 
     def on_ended(self, call: Call) -> None:
+        if call.queue.workers or call.queue.max_concurrency:
+            workers, is_followed = self._workers(call), self.slot_lines.leave(call)
+        else:
+            workers, is_followed = self._shared, False
         self.finished.append(call)
-        workers = self._workers(call) if call.queue.workers else self._shared
         workers.free_place()
-        if workers.ready.empty():
+        if workers.ready.empty() and not is_followed:
             self._on_room()
 
     def on_waiting(self, call: Call) -> None:
@@ -77,7 +80,7 @@ class ThreadPool(Pool):
         queue = call.queue
         if queue.workers is None:
             return self._shared
-        if (key := (queue.name, queue.workers)) not in self._own:  # only under the timer's lock, when it is submitted
+        if (key := (queue.name, queue.workers)) not in self._own:  # only under the timer's lock, in `dispatch`
             self._own = self._own | {key: Workers(self, queue.workers, partial(self.capacity, queue))}
         return self._own[key]
 

@@ -6,7 +6,7 @@ from taskservice.engine.calls import NEVER
 from taskservice.engine.claiming import groups, planner, ranking, rates, tokens
 from taskservice.engine.context import NodeContext
 from taskservice.engine.leases import Leases
-from taskservice.engine.running import runner
+from taskservice.engine.running import runner, slot_lines
 from taskservice.model import jobs
 from taskservice.repository import catalog
 from taskservice.service.queue_admin import QueueAdmin
@@ -86,6 +86,10 @@ MUTANTS = [
         "over_group_limit",
         Mutant("group slots are shared", swapped(groups, "free_group_slots", lambda limit, *_: limit), SLOTS),
         Mutant("a renewal needs a group slot", returning(groups.GroupSlots, "extend", {}), 2_000_247),
+    ),
+    *_expecting(
+        "over_limit",
+        Mutant("a call behind a slot waits for it", returning(slot_lines, "has_free_slot", True), 58),
     ),
     *_expecting(
         "out_of_order",
