@@ -6,6 +6,7 @@ lane again as seldom as that is costly.
 
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import cache, partial
 from itertools import islice
 
 from ...api.queues import Queue
@@ -83,8 +84,7 @@ class RankedBacklog:
             due = [hint for hint in due if (hint.id, hint.rev) not in self._unconfirmed]
         if is_whole and len(hints) < MOST_RANKED:
             self._ranking.keep_only({hint.id for hint in due} | self._offers)
-        for hint in due:
-            self.add(queue, hint)
+        self._add(queue, due)
         ended = clock.monotonic()
         self._polled_through, self._sharing = now, sharing
         pause = context.store.idle_poll * context.poll_factor
@@ -95,12 +95,6 @@ class RankedBacklog:
             pause = max(pause, min(slowed, _LONGEST_PAUSE / 2))
         coming = min(((hint.wake - now) / SECOND for hint in hints if hint.wake > now), default=pause)
         self._poll_at = ended + min(pause, coming, _LONGEST_PAUSE)
-
-    def add(self, queue: Queue, hint: Due) -> None:
-        # A group with limits has one owner, so that nodes do not contend for its shared value.
-        key = str(group_shard(hint.group, GROUP_OWNERS)) if queue.limits_groups and hint.group else hint.id
-        is_shared = self._membership.size > 1 and queue.max_concurrency is None and not queue.batch_size
-        self._ranking.add(hint, is_shared and not self._membership.owns(self._queue, hint.handler, key))
 
     def first(
         self,
@@ -121,7 +115,7 @@ class RankedBacklog:
     def offer(self, queue: Queue, hint: Due) -> None:
         """As `Backlog.offer`."""
         self._offers.add(hint.id)
-        self.add(queue, hint)
+        self._add(queue, [hint])
 
     def tried(self, hint: Due, record: Record | None, was_leased: bool) -> None:
         """Take note of a task's record, as a claim left it."""
@@ -143,3 +137,18 @@ class RankedBacklog:
             return  # it is still due, and still has its place
         self._has_stale |= not was_leased
         self._ranking.remove(hint.id)
+
+    def _add(self, queue: Queue, hints: list[Due]) -> None:
+        if self._membership.size == 1 or queue.max_concurrency is not None or queue.batch_size:
+            self._ranking.add(hints, is_foreign=False)
+            return
+        owns, by_group = partial(self._membership.owns, self._queue), queue.limits_groups
+        # A group with limits has one owner, so that nodes do not contend for its shared value.
+        owns_group = cache(lambda handler, group: owns(handler, str(group_shard(group, GROUP_OWNERS))))
+        own: list[Due] = []
+        foreign: list[Due] = []
+        for hint in hints:
+            is_own = owns_group(hint.handler, hint.group) if by_group and hint.group else owns(hint.handler, hint.id)
+            (own if is_own else foreign).append(hint)
+        self._ranking.add(own, is_foreign=False)
+        self._ranking.add(foreign, is_foreign=True)

@@ -3,12 +3,13 @@
 import heapq
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
 from ...stores.protocols import Due
 
-_age = attrgetter("since", "rank")
+_age, _line_of = attrgetter("since", "rank"), attrgetter("priority", "group")
 
 
 class Room(NamedTuple):
@@ -51,21 +52,25 @@ class Ranking:
         """Whether any task is in a group that is not resting."""
         return len(self._resting) < len(self._lines)
 
-    def add(self, hint: Due, is_foreign: bool) -> None:
-        level = _Level(-hint.priority, is_foreign)
-        place = level, hint.group
-        if (old := self._places.get(hint.id)) is not None:
-            if old == place and _age(self._lines[old][hint.id]) == _age(hint):
-                self._lines[old][hint.id] = hint
-                return
-            self.remove(hint.id)
-        if (line := self._lines.get(place)) is None:
-            line = self._lines[place] = OrderedDict()
-            self._turns.setdefault(level, OrderedDict())[hint.group] = None
-        elif _age(next(reversed(line.values()))) > _age(hint):
-            self._unsorted.add(place)
-        line[hint.id] = hint
-        self._places[hint.id] = place
+    def add(self, hints: Iterable[Due], is_foreign: bool) -> None:
+        """Add or update tasks. A read of the whole lane brings every task here again, so a known one must cost little."""
+        places, lines = self._places, self._lines
+        for (priority, group), neighbours in groupby(hints, _line_of):
+            place = _Level(-priority, is_foreign), group
+            line = lines.get(place)
+            for hint in neighbours:
+                if line and (known := line.get(hint.id)) and (known == hint or _age(known) == _age(hint)):
+                    line[hint.id] = hint
+                    continue
+                if hint.id in places:
+                    self.remove(hint.id)
+                if not line:
+                    line = lines[place] = OrderedDict()
+                    self._turns.setdefault(place[0], OrderedDict())[group] = None
+                elif _age(line[next(reversed(line))]) > _age(hint):
+                    self._unsorted.add(place)
+                line[hint.id] = hint
+                places[hint.id] = place
 
     def remove(self, id: str) -> None:
         if (place := self._places.pop(id, None)) is None:

@@ -24,20 +24,14 @@ def index_columns(record: Record) -> tuple[str, str, int | None]:
 
 def ranked_hints(rows: Iterable[Row], handlers: Collection[str] | None, horizon: int) -> list[Due]:
     hints = []
+    last, is_wanted = None, False
     for key, label, _, rank, rev, size in rows:
-        handler, priority, group, wake, since = label.split(RANKED)
-        if (handlers is None or handler in handlers) and int(wake) <= horizon:
+        if label != last:  # the jobs that one call adds to a group are neighbours, and have one label
+            handler, priority_text, group, wake_text, since_text = (last := label).split(RANKED)
+            priority, wake, since = int(priority_text), int(wake_text), int(since_text)
+            is_wanted = (handlers is None or handler in handlers) and wake <= horizon
+        if is_wanted:
             hints.append(
-                Due(
-                    key.decode(),
-                    handler,
-                    int(wake),
-                    rank,
-                    rev,
-                    size=size,
-                    priority=int(priority),
-                    group=group,
-                    since=int(since),
-                )
+                Due(key.decode(), handler, wake, rank, rev, size=size, priority=priority, group=group, since=since)
             )
     return hints
