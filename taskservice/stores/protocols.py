@@ -38,6 +38,7 @@ class Delete:
 DELETE = Delete()
 Decide = Callable[[str, Record | None], Record | Delete | None]
 Position = tuple[int, str]  # a sort key and an id
+LanePosition = tuple[int, int, bytes]  # only the store that returned one looks inside it
 
 
 class Change(NamedTuple):
@@ -115,6 +116,18 @@ class IndexUpkeep(Protocol):
         """Forget what `due` and `tidy` have cached: this process runs no node now."""
 
 
+class LanePages(Protocol):
+    """For a store whose `ranked` has to fetch each task anew: parts of a queue's lane, of tasks that are due `now`."""
+
+    def ranked_page(
+        self, queue: str, handlers: Collection[str], after: LanePosition | None, now: int, limit: int
+    ) -> tuple[list[Due], LanePosition | None]:
+        """Those among the next `limit` tasks, oldest first, and where to go on: None at the end of the lane."""
+
+    def newest_ranked(self, queue: str, handlers: Collection[str], now: int, limit: int) -> list[Due]:
+        """Those among the `limit` tasks that were last to fall due or be written."""
+
+
 class DueWork(Protocol):
     """Finding the tasks that want a node."""
 
@@ -128,6 +141,10 @@ class DueWork(Protocol):
     @property
     def index_upkeep(self) -> IndexUpkeep | None:
         """What nodes must do for the index, if anything."""
+
+    @property
+    def lane_pages(self) -> LanePages | None:
+        """None if `ranked` answers from memory."""
 
     def due(self, limits: Mapping[str, int], handlers: Collection[str], horizon: int) -> dict[str, list[Due]]:
         """For each queue in `limits`, its tasks that wake by `horizon`, in claim order: at least the oldest so many.

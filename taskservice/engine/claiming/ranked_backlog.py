@@ -1,7 +1,7 @@
 """The due tasks of one queue that have a priority or a group, and when to poll for more.
 
 No store can order them, so the node keeps them all in memory. It polls often for what is new, and reads the whole
-lane again as seldom as that is costly.
+lane again as seldom as that is costly: a large one a page at a time.
 """
 
 from collections.abc import Callable, Iterable
@@ -17,6 +17,7 @@ from ...timing.times import SECOND
 from ..cluster.membership import Membership
 from ..context import NodeContext
 from .backlog import AHEAD
+from .lane_sweep import PAGE, LaneSweep
 from .ranking import Ranking, Room
 from .sharing import HEAD_START
 
@@ -45,6 +46,8 @@ class RankedBacklog:
         self._offers: set[str] = set()
         self._unconfirmed: dict[tuple[str, int], float] = {}  # by task and revision: when to try such a hint again
         self._sharing: tuple[object, ...] = ()
+        pages = context.store.lane_pages
+        self._sweep = pages and LaneSweep(context, pages, queue, _SCAN_REST, MOST_RANKED)
 
     def __len__(self) -> int:
         return len(self._ranking)
@@ -75,7 +78,10 @@ class RankedBacklog:
         self._has_news = False
         sharing = self._membership.size, queue.limits_groups, context.handlers
         rest = self._cost_a_hint * len(self) * (_STALE_REST if self._has_stale else _SCAN_REST)
-        is_whole = self._polled_through is None or sharing != self._sharing or began >= self._scanned_at + rest
+        # Each stale hint costs a claim, so those are not left to the slow sweep.
+        sweep = self._sweep if ahead and len(self) > PAGE and not self._has_stale else None
+        is_rested = sweep is None and began >= self._scanned_at + rest
+        is_whole = self._polled_through is None or sharing != self._sharing or is_rested
         since = None if is_whole or self._polled_through is None else min(self._polled_through, now) - _OVERLAP
         hints = context.store.ranked(self._queue, context.handlers, since, now + AHEAD * ahead, MOST_RANKED)
         due = [hint for hint in hints if hint.wake <= now]
@@ -95,6 +101,11 @@ class RankedBacklog:
             pause = max(pause, min(slowed, _LONGEST_PAUSE / 2))
         coming = min(((hint.wake - now) / SECOND for hint in hints if hint.wake > now), default=pause)
         self._poll_at = ended + min(pause, coming, _LONGEST_PAUSE)
+        if sweep and not is_whole:
+            found, gone = sweep.read(self._ranking.ids, now)
+            for id in gone - self._offers:
+                self._ranking.remove(id)
+            self._add(queue, found)
 
     def first(
         self,
@@ -139,6 +150,8 @@ class RankedBacklog:
         self._ranking.remove(hint.id)
 
     def _add(self, queue: Queue, hints: list[Due]) -> None:
+        if self._sweep:
+            self._sweep.saw(hints)
         if self._membership.size == 1 or queue.max_concurrency is not None or queue.batch_size:
             self._ranking.add(hints, is_foreign=False)
             return

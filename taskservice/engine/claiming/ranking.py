@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, KeysView
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -44,6 +44,10 @@ class Ranking:
     def __len__(self) -> int:
         return len(self._places)
 
+    @property
+    def ids(self) -> KeysView[str]:
+        return self._places.keys()
+
     def next_wakeup(self) -> float:
         return self._wakeups[0][0] if self._wakeups else float("inf")
 
@@ -53,7 +57,7 @@ class Ranking:
         return len(self._resting) < len(self._lines)
 
     def add(self, hints: Iterable[Due], is_foreign: bool) -> None:
-        """Add or update tasks. A read of the whole lane brings every task here again, so a known one must cost little."""
+        """Add or update tasks. Each read of the lane brings them all here again, so a known one must cost little."""
         places, lines = self._places, self._lines
         for (priority, group), neighbours in groupby(hints, _line_of):
             place = _Level(-priority, is_foreign), group

@@ -60,6 +60,10 @@ class CassandraStore:
     def index_upkeep(self) -> IndexUpkeep:
         return self
 
+    @property
+    def lane_pages(self) -> None:
+        return None
+
     def connect(self) -> None:
         self._session.connect()
 

@@ -58,6 +58,20 @@ EARLIEST_OF_ANY = (
 EARLIEST = EARLIEST_OF_ANY.where(_task.handler.in_(bindparam("handlers", expanding=True)))
 DUE = EARLIEST.where(_task.wake <= bindparam("horizon"))
 RANKED = EARLIEST_OF_ANY.where(_task.wake > bindparam("since"), _task.wake <= bindparam("horizon"))
+RANKED_PAGE = EARLIEST_OF_ANY.order_by(_task.id).where(
+    _task.wake >= bindparam("since"),
+    _task.wake <= bindparam("horizon"),
+    or_(
+        _task.wake > bindparam("since"),
+        _task.tiebreak > bindparam("rank"),
+        and_(_task.tiebreak == bindparam("rank"), _task.id > bindparam("id")),
+    ),
+)
+NEWEST_RANKED = (
+    EARLIEST_OF_ANY.where(_task.wake <= bindparam("horizon"))
+    .order_by(None)
+    .order_by(_task.wake.desc(), _task.tiebreak.desc())
+)
 
 COUNT = select(func.count()).select_from(tasks).where(_task.shelf == bindparam("shelf"))
 ANY_LISTED = select(_task.place).where(_task.shelf == bindparam("shelf")).limit(1)

@@ -11,7 +11,7 @@ from ...model.record import Chunk, Record
 from ...model.spans import FOREVER
 from ...timing.clock import Clock
 from ...timing.times import SECOND
-from ..protocols import ABSENT, Change, Decide, Due, Migration, Position, Versioned
+from ..protocols import ABSENT, Change, Decide, Due, LanePages, LanePosition, Migration, Position, Versioned
 from ..transactions import MaybeAwaitable, Purpose, T, Work
 from . import queries
 from .access import Access, hint
@@ -98,6 +98,23 @@ class SqlStore:
         return ranked_hints(
             self._access.rows(queries.RANKED, queue=queue + RANKED, most=limit, **bounds), handlers, horizon
         )
+
+    @property
+    def lane_pages(self) -> LanePages:
+        return self
+
+    def ranked_page(
+        self, queue: str, handlers: Collection[str], after: LanePosition | None, now: int, limit: int
+    ) -> tuple[list[Due], LanePosition | None]:
+        wake, rank, id = after or (-1, 0, b"")
+        bounds = {"since": wake, "rank": rank, "id": id, "horizon": now + _SKEW}
+        rows = self._access.rows(queries.RANKED_PAGE, queue=queue + RANKED, most=limit, **bounds)
+        position = (rows[-1][2], rows[-1][3], rows[-1][0]) if len(rows) == limit else None
+        return ranked_hints(rows, handlers, now), position
+
+    def newest_ranked(self, queue: str, handlers: Collection[str], now: int, limit: int) -> list[Due]:
+        rows = self._access.rows(queries.NEWEST_RANKED, queue=queue + RANKED, most=limit, horizon=now)
+        return ranked_hints(rows[::-1], handlers, now)
 
     def earliest(self, queue: str, handlers: Collection[str] | None) -> Due | None:
         query = queries.EARLIEST_OF_ANY if handlers is None else queries.EARLIEST

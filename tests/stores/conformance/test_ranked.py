@@ -1,5 +1,6 @@
 """`ranked` and `earliest`: tasks with a priority or a group are in a lane of their own, and are found there."""
 
+import pytest
 from msgspec.structs import replace
 
 from taskservice.model.limits import RANKED, group_key
@@ -88,3 +89,17 @@ def test_earliest_looks_in_both_lanes(store):
         claim(store, [id], wake)
         commit(store, [id], now=wake)
     assert store.earliest("default", ["work"]) is None
+
+
+def test_pages_miss_no_task_among_equal_times_and_ranks(store):
+    if (pages := store.lane_pages) is None:
+        pytest.skip("this store keeps the lane in memory")
+    jobs = [job(f"job{n:02}", NOW + n // 7, rank=n % 7 // 3, group="a") for n in range(14)]
+    add(store, *jobs, job("later", NOW + HOUR, group="a"), job("other", NOW + 1, handler="other", group="a", rank=-1))
+    found, position = pages.ranked_page("default", ["work"], None, NOW + 1, 2)
+    while position:
+        hints, position = pages.ranked_page("default", ["work"], position, NOW + 1, 2)
+        assert len(hints) <= 2
+        found += hints
+    assert [hint.id for hint in found] == [record.id for record in jobs]
+    assert {hint.id for hint in pages.newest_ranked("default", ["work"], NOW + 1, 4)} == {r.id for r in jobs[-4:]}
