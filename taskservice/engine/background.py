@@ -2,6 +2,7 @@
 
 import threading
 from asyncio import AbstractEventLoop
+from contextlib import ExitStack
 
 from ..runtime.logs import about, log
 from ..runtime.threads import new_thread
@@ -63,6 +64,10 @@ class Background:
     def join(self, timeout: float | None) -> None:
         self._stepper.join(None if timeout is None else timeout + 2 * LAST_COMMIT)
 
+    def _poke_if_served(self, queues: set[str]) -> None:
+        if served := {name for name in queues if name in self.node.claimer.finder.backlogs}:
+            self.poke(served)
+
     def _nudge(self) -> None:
         if not self._wake.is_set():
             self._wake.set()
@@ -75,12 +80,15 @@ class Background:
     def _serve(self) -> None:
         try:
             self._pool.runner.lifespans.enter(self._context.lifespans)
-            while self._stop_by is None:
-                self._wake.clear()
-                pause = self.node.step()
-                if self.node.trouble is None:
-                    self.node.watch_upgrades()
-                self._wake.wait(pause)
+            with ExitStack() as listening:
+                if wake_ups := self._context.store.wake_ups:
+                    listening.callback(wake_ups.listen(self._poke_if_served))
+                while self._stop_by is None:
+                    self._wake.clear()
+                    pause = self.node.step()
+                    if self.node.trouble is None:
+                        self.node.watch_upgrades()
+                    self._wake.wait(pause)
             self._finish()
         except Exception:
             log.exception("the node has stopped", extra=about(self._context.node))

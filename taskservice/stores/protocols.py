@@ -128,6 +128,13 @@ class LanePages(Protocol):
         """Those among the `limit` tasks that were last to fall due or be written."""
 
 
+class WakeUps(Protocol):
+    """For a store that can tell a node of new work sooner than a poll would. Any wake-up may be lost."""
+
+    def listen(self, wake: Callable[[set[str]], None]) -> Callable[[], None]:
+        """Call `wake`, from another thread, with queues that may have new work. Returns a function that stops this."""
+
+
 class DueWork(Protocol):
     """Finding the tasks that want a node."""
 
@@ -145,6 +152,9 @@ class DueWork(Protocol):
     @property
     def lane_pages(self) -> LanePages | None:
         """None if `ranked` answers from memory."""
+
+
+    def wake_ups(self) -> WakeUps | None: ...
 
     def due(self, limits: Mapping[str, int], handlers: Collection[str], horizon: int) -> dict[str, list[Due]]:
         """For each queue in `limits`, its tasks that wake by `horizon`, in claim order: at least the oldest so many.

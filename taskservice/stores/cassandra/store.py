@@ -33,6 +33,7 @@ class CassandraStore:
     """The `Store` protocol over a `Session`. It takes no locks: other threads only append to a scanner's queue."""
 
     idle_poll = 0.15
+    wake_ups = None
     queues_per_poll = 1
 
     def __init__(self, session: Session, clock: Clock, retention: int, random: Random) -> None:

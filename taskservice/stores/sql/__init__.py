@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from ...timing.clock import Clock
 from .access import Access
 from .database import Database
+from .notifications import Notifications
 from .postgres import PostgresAccess
 from .sqlite import SqliteAccess, can_batch
 from .store import SqlStore
@@ -12,9 +13,10 @@ from .store import SqlStore
 
 def open_sql(url: str, options: Mapping[str, object], clock: Clock, retention: int) -> SqlStore:
     database = Database(url, options)
-    kind = Access
     if database.dialect.name == "postgresql":
-        kind = PostgresAccess
-    elif database.dialect.name == "sqlite" and can_batch():
-        kind = SqliteAccess
+        access = PostgresAccess(database)
+        store = SqlStore(database, access, clock, retention)
+        store.wake_ups = Notifications(database, access)
+        return store
+    kind = SqliteAccess if database.dialect.name == "sqlite" and can_batch() else Access
     return SqlStore(database, kind(database), clock, retention)

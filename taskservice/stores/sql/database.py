@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any
 
 from sqlalchemy import Connection, Engine, exc
@@ -67,6 +67,20 @@ class Database(ForkAware):
             self._checked = True
         with self._transaction(write, urgent) as connection:
             yield connection
+
+    @contextmanager
+    def dedicated(self) -> Iterator[Any]:
+        """The driver's connection, outside the pool. It is closed afterwards."""
+        try:
+            with closing(self._engine.raw_connection()) as lent:
+                connection = lent.driver_connection
+                lent.detach()
+                try:
+                    yield connection
+                finally:
+                    lent.invalidate()  # or closing would send a rollback, which a silent server does not answer
+        except self._errors as error:
+            raise self._translated(error) from None
 
     @property
     def address(self) -> str:

@@ -39,7 +39,7 @@ def make_engine(url: URL, options: SqlOptions) -> Engine:
             raise ValueError(f"this Python has SQLite {found}, and taskservice needs 3.15 or later")
         event.listen(engine, "connect", lambda connection, _: _set_up_sqlite(connection, options))
     elif engine.driver == "psycopg":
-        from .deadline import connect
+        from .libpq import connect
 
         silence = options.timeout + _GRACE
         event.listen(engine, "do_connect", lambda _, __, args, keywords: connect(silence, *args, **keywords))

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, cast
 
-from sqlalchemy import Table
 from sqlalchemy.dialects.sqlite import dialect as sqlite_dialect
 
 from ...model.record import Record
@@ -18,7 +17,8 @@ from . import queries
 from .access import Access
 from .adapters import Adapter
 from .database import Database
-from .postgres import PostgresAccess
+from .postgres import Meanwhile, PostgresAccess, with_bytes
+from .postgres_rows import Write
 from .tables import notes
 from .writes import Row
 
@@ -37,15 +37,11 @@ class JoinedPostgres(PostgresAccess):
         self._send(f"{sql.BY_ID.format(columns='1', table=notes.name, ids=sql.names(writes))} FOR UPDATE")
         return super().swap_shared(writes)
 
-    def _write_batch(
-        self, table: Table, rows: list[Row], chunks: Mapping[bytes, Row], urgent: bool, deadline: float
-    ) -> str:
-        archived = [chunks[row[2]] for row in rows if row[2] in chunks]
-        return str(self._send(sql.conditional_write(table, rows, archived))[0][0])
+    def _write_batch(self, write: Write, urgent: bool, deadline: float, meanwhile: Meanwhile = None) -> str:
+        return str(self._send(write.text)[0][0])
 
-    def _send(self, text: str, write: bool = False, urgent: bool = False) -> list[Row]:
-        rows = self._adapter.execute(text, ())
-        return [tuple(bytes(value) if isinstance(value, memoryview) else value for value in row) for row in rows]
+    def _send(self, text: str, write: bool = False, urgent: bool = False, meanwhile: Meanwhile = None) -> list[Row]:
+        return with_bytes(self._adapter.execute(text, ()))
 
 
 class JoinedSqlite(Access):

@@ -6,15 +6,14 @@ So a frozen client blocks nobody, and no state is left in the session, which PgB
 
 import random
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing
-from itertools import count
-from typing import Any
+from itertools import count, islice
+from typing import Any, cast
 
 from sqlalchemy import Table
 
 from ...errors import StoreError
-from ...model.codec import encode
 from ...model.record import Record
 from ..protocols import Change, Decide, Due, Versioned
 from ..transactions import UNIQUE_PREFIX, Locked, lock_wait
@@ -22,19 +21,16 @@ from . import postgres_sql as sql
 from . import queries
 from .access import Access, hint, new_version
 from .database import Conflict, Refused
-from .ranked import index_columns
+from .postgres_rows import Decisions, Write, action, batches
 from .tables import notes, tasks
-from .writes import Row, chunk_rows, decided, records_of, warn_of_lost_chunks
+from .writes import Row, warn_of_lost_chunks
 
-# The answer, a byte a row, must fit the server's 8 kB send buffer. A longer one is sent before the commit, and
-# would keep the rows locked for as long as the client did not read it.
-_ROWS_A_WRITE = 5000
-_BYTES_A_WRITE = 4 << 20
 _INSERT_WAIT = 100  # milliseconds. An insert cannot skip an id that an open transaction has inserted, only give up
 _LOCK_TIMEOUT = "55P03"
 _LASTING_ERRORS = ("22", "23", "42", "54", "P0", "XX")  # SQLSTATE classes that a retry does not cure
 _FEWEST_TRIES = 5
-_NO_VALUES = (None,) * 7 + (b"",)
+
+Meanwhile = Callable[[], object] | None
 
 
 class PostgresAccess(Access):
@@ -67,6 +63,9 @@ class PostgresAccess(Access):
             found[number - 1].append(hint(*row))
         return dict(zip(limits, found, strict=True))
 
+    def notify(self, channel: str, payloads: Collection[str]) -> None:
+        self._send(sql.NOTIFY.format(channel=channel, payloads=sql.names(payloads)))
+
     def occupied(self, listings: Sequence[str]) -> set[str]:
         return {listings[number - 1] for (number,) in self._send(sql.OCCUPIED.format(listings=sql.names(listings)))}
 
@@ -79,7 +78,7 @@ class PostgresAccess(Access):
 
     def swap_shared(self, writes: Mapping[str, Versioned]) -> set[str]:
         rows = {
-            key: (_action(version, value), version, key.encode(), new_version(), value or b"")
+            key: (action(version, value), version, key.encode(), new_version(), value or b"")
             for key, (version, value) in writes.items()
             if version is not None or value is not None
         }
@@ -107,21 +106,14 @@ class PostgresAccess(Access):
         done: dict[str, Change] = {}
         pending, began = list(dict.fromkeys(ids)), None
         for tries in count(1):
-            found = records_of(self.by_id(queries.READ, [id for id in pending if id not in guesses], skip_locked))
-            changes = {id: decided(id, guesses[id] if id in guesses else found.get(id), decide) for id in pending}
-            rows, pending = {}, []
-            for id, change in changes.items():
-                if change.before is not change.after or (skip_locked and change.before is not None):
-                    rows[id] = _row(id, *change)
-                elif id in guesses:  # no write will check this guess
-                    pending.append(id)
-                else:
-                    done[id] = change
-            chunks = {row[1]: row for row in chunk_rows(changes, expires)}
-            outcomes = self._write_rows(tasks, list(rows.values()), chunks, skip_locked)
-            for id, outcome in zip(rows, outcomes, strict=True):
+            found = self.by_id(queries.READ, [id for id in pending if id not in guesses], skip_locked)
+            decisions = Decisions(found, guesses, decide, expires)
+            outcomes = self._write_rows(tasks, decisions.rows(pending, skip_locked), decisions.chunks, skip_locked)
+            pending = [id for id in decisions.unchanged if id in guesses]  # no write has checked these guesses
+            done.update((id, change) for id, change in decisions.unchanged.items() if id not in guesses)
+            for (id, change), outcome in zip(decisions.sent.items(), outcomes, strict=True):
                 if outcome == sql.WRITTEN:
-                    done[id] = changes[id]
+                    done[id] = change
                 elif outcome == sql.STALE or not skip_locked:
                     pending.append(id)
             if not pending:
@@ -129,7 +121,7 @@ class PostgresAccess(Access):
             guesses, began = {}, began or time.monotonic()
             waited, where = time.monotonic() - began, self._database.description
             if tries > 1 and sql.LOCKED in outcomes and not skip_locked and waited > self._lock_wait():
-                id = list(rows)[outcomes.index(sql.LOCKED)]
+                id = list(decisions.sent)[outcomes.index(sql.LOCKED)]
                 raise Locked(f"{where}: timed out: task {id!r} is locked by another transaction")
             if tries >= _FEWEST_TRIES and waited > self._database.options.timeout:
                 raise StoreError(f"{where}: timed out: task {pending[0]!r} keeps changing")
@@ -140,29 +132,35 @@ class PostgresAccess(Access):
     def _lock_wait(self) -> float:
         return self._database.options.timeout if (wait := lock_wait.get()) is None else wait
 
-    def _write_rows(self, table: Table, rows: list[Row], chunks: Mapping[bytes, Row], urgent: bool) -> str:
-        """Write each row that is unchanged and unlocked, and return a letter for what became of each."""
-        outcomes = ""
-        for batch in _batches(rows):
-            outcomes += self._write_batch(
-                table, batch, chunks, urgent, time.monotonic() + self._database.options.timeout
-            )
+    def _write_rows(self, table: Table, rows: Iterable[Row], chunks: Mapping[bytes, Row], urgent: bool) -> str:
+        """Write each row that is unchanged and unlocked, and return a letter for what became of each.
+
+        `chunks` need only hold those of the rows that have been consumed.
+        """
+        writes = (Write.of(table, batch, chunks) for batch in batches(rows))
+        outcomes, upcoming = "", list(islice(writes, 1))
+
+        def prepare_next() -> None:
+            if not upcoming:
+                upcoming.extend(islice(writes, 1))
+
+        while upcoming:
+            deadline = time.monotonic() + self._database.options.timeout
+            outcomes += self._write_batch(upcoming.pop(), urgent, deadline, prepare_next)
+            prepare_next()
         return outcomes
 
-    def _write_batch(
-        self, table: Table, rows: list[Row], chunks: Mapping[bytes, Row], urgent: bool, deadline: float
-    ) -> str:
-        archived = [chunks[row[2]] for row in rows if row[2] in chunks] if chunks else []
-        text = sql.conditional_write(table, rows, archived)
+    def _write_batch(self, write: Write, urgent: bool, deadline: float, meanwhile: Meanwhile = None) -> str:
+        table, rows, archived, text = write
         if inserts := any(row[0] == sql.INSERT for row in rows):
             text = f"SET LOCAL lock_timeout = {_INSERT_WAIT}; {text}"
         try:
-            return str(self._send(text, write=True, urgent=urgent)[0][0])
+            return str(self._send(text, write=True, urgent=urgent, meanwhile=meanwhile)[0][0])
         except Conflict:
             return sql.STALE * len(rows)
         except Refused as error:
             if archived and error.code.startswith(_LASTING_ERRORS):
-                outcomes = self._write_batch(table, rows, {}, urgent, deadline)
+                outcomes = self._write_batch(Write.of(table, rows, {}), urgent, deadline)
                 warn_of_lost_chunks(error)
                 return outcomes
             if error.code != _LOCK_TIMEOUT or not inserts:
@@ -172,48 +170,28 @@ class PostgresAccess(Access):
             if time.monotonic() > deadline:
                 raise
         halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]  # to find the rows that must wait
-        return "".join(self._write_batch(table, half, chunks, urgent, deadline) for half in halves)
+        return "".join(self._write_batch(Write.of(table, half, archived), urgent, deadline) for half in halves)
 
-    def _send(self, text: str, write: bool = False, urgent: bool = False) -> list[Row]:
-        """Run statements as one transaction, and return the rows of the last."""
+    def _send(self, text: str, write: bool = False, urgent: bool = False, meanwhile: Meanwhile = None) -> list[Row]:
+        """Run statements as one transaction, and return the rows of the last. `meanwhile` may be called before that."""
         millis = max(1, int(self._database.options.timeout * 1000))
         # The estimate for a large write, or a poll of many queues, turns on JIT compilation, which takes far longer
         # than the statement.
         settings = f"SET LOCAL statement_timeout = {millis}; SET LOCAL jit = off"
         message = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {settings}; {text}"
-        driver = self._database.dialect.driver
-        with self._database.transaction(write, urgent) as connection, closing(connection.connection.cursor()) as cursor:
-            cursor.execute(message)
-            while driver == "psycopg" and cursor.nextset():  # other drivers start at the last result
-                pass
-            rows = list(cursor.fetchall()) if cursor.description else []
-        if driver == "psycopg2":
-            return [tuple(bytes(value) if isinstance(value, memoryview) else value for value in row) for row in rows]
-        return rows
+        with self._database.transaction(write, urgent) as connection:
+            if self._database.dialect.driver == "psycopg":
+                return cast(list[Row], connection.connection.exchange(message, meanwhile))
+            with closing(connection.connection.cursor()) as cursor:
+                cursor.execute(message)
+                return with_bytes(cursor.fetchall()) if cursor.description else []
+
+
+def with_bytes(rows: Iterable[Sequence[Any]]) -> list[Row]:
+    """psycopg2 returns binary values as memory views."""
+    return [tuple(bytes(value) if isinstance(value, memoryview) else value for value in row) for row in rows]
 
 
 def _pause(tries: int) -> None:
     """Waiting here, not in the server, holds no lock and no connection."""
     time.sleep(random.uniform(0, min(0.1, 0.001 * tries**2)))
-
-
-def _action(old: object, new: object) -> int:
-    return sql.CHECK if old is new else sql.INSERT if old is None else sql.DELETE if new is None else sql.UPDATE
-
-
-def _row(id: str, old: Record | None, new: Record | None) -> Row:
-    start = _action(old, new), old.rev if old else None, id.encode()
-    if new is None or new is old:
-        return start + _NO_VALUES
-    listing, place = new.listing
-    queue, handler, wake = index_columns(new)
-    return (*start, new.rev, queue.encode(), handler.encode(), wake, new.rank, listing.encode(), place, encode(new))
-
-
-def _batches(rows: list[Row]) -> Iterator[list[Row]]:
-    start = size = 0
-    for end, row in enumerate(rows, 1):
-        size += len(row[-1])
-        if end == len(rows) or end - start == _ROWS_A_WRITE or size >= _BYTES_A_WRITE:
-            yield rows[start:end]
-            start, size = end, 0

@@ -40,6 +40,7 @@ OCCUPIED = f"""
 SELECT l.n FROM unnest({{listings}}::text[]) WITH ORDINALITY l(name, n), LATERAL (
     SELECT FROM taskservice_tasks WHERE shelf = {_TEXT.format("l.name")} ORDER BY place LIMIT 1
 ) t"""
+NOTIFY = f"SELECT pg_notify('{{channel}}', {_TEXT.format('payload')}) FROM unnest({{payloads}}::text[]) payload"
 REPORT = """
 INSERT INTO taskservice_nodes (node, expires, report) VALUES ({node}, {expires}, {report})
 ON CONFLICT (node) DO UPDATE SET expires = excluded.expires, report = excluded.report"""
@@ -82,13 +83,11 @@ def conditional_write(table: Table, rows: Sequence[Row], chunks: Sequence[Row]) 
     A row is what to do, the version that was read, and the table's columns, with text as UTF-8 bytes.
     The first two columns are the id and the version. A chunk is archived only if its task is written.
     """
+    if len(rows) == 1 and rows[0][0] in (INSERT, UPDATE) and not chunks:
+        return _lone_write(table, rows[0])
     actions, versions, *values = zip(*rows, strict=True)
     columns = table.c.keys()
     name, version, listed = table.name, columns[1], ", ".join(columns)
-    if actions == (INSERT,):  # the commonest write, which would spend most of its time in planning what follows
-        row = (v.decode() if isinstance(c.type, Unicode) else v for c, v in zip(table.c, rows[0][2:], strict=True))
-        insert = f"INSERT INTO {name} ({listed}) VALUES ({', '.join(map(literal, row))}) ON CONFLICT DO NOTHING"
-        return f"WITH i AS ({insert} RETURNING 1) SELECT coalesce((SELECT '{WRITTEN}' FROM i), '{STALE}')"
     unchanged = f"FROM {name} t WHERE t.id = given.id AND t.{version} = given.old"
     given = _unnest(table, values, action=actions, old=versions)
     parts = [
@@ -124,6 +123,27 @@ def conditional_write(table: Table, rows: Sequence[Row], chunks: Sequence[Row]) 
         )
     letter = f"CASE WHEN {written} THEN '{WRITTEN}' WHEN (SELECT true {unchanged}) THEN '{LOCKED}' ELSE '{STALE}' END"
     return f"WITH {', '.join(parts)} SELECT string_agg({letter}, '' ORDER BY n) FROM batch given"
+
+
+def _lone_write(table: Table, row: Row) -> str:
+    """The commonest writes, for which planning the general statement would take longer than running it."""
+    action, old, *values = row
+    is_text, (key, version, *_), name = _text_columns(table), table.c.keys(), table.name
+    given = [literal(value.decode() if text else value) for text, value in zip(is_text.values(), values, strict=True)]
+    if action == INSERT:
+        insert = f"INSERT INTO {name} ({', '.join(is_text)}) VALUES ({', '.join(given)}) ON CONFLICT DO NOTHING"
+        return f"WITH i AS ({insert} RETURNING 1) SELECT coalesce((SELECT '{WRITTEN}' FROM i), '{STALE}')"
+    unchanged = f"FROM {name} WHERE {key} = {given[0]} AND {version} = {literal(old)}"
+    update = f"UPDATE {name} SET ({', '.join(list(is_text)[1:])}) = ({', '.join(given[1:])})"
+    return (
+        f"WITH u AS ({update} WHERE {key} = (SELECT {key} {unchanged} FOR UPDATE SKIP LOCKED) RETURNING 1)"
+        f" SELECT coalesce((SELECT '{WRITTEN}' FROM u), (SELECT '{LOCKED}' {unchanged}), '{STALE}')"
+    )
+
+
+@cache
+def _text_columns(table: Table) -> dict[str, bool]:
+    return {column.name: isinstance(column.type, Unicode) for column in table.c}
 
 
 def _unnest(table: Table, values: Sequence[Row], **numbers: Row) -> str:

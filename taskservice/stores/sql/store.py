@@ -22,6 +22,7 @@ from .writes import records_of
 
 if TYPE_CHECKING:
     from .joined import Joiner
+    from .notifications import Notifications
 
 _CHUNKS_A_DROP = 2000
 _REPAIRS = 10
@@ -34,6 +35,7 @@ class SqlStore:
     queues_per_poll = 1000
     shards = 64
     index_upkeep = None
+    wake_ups: "Notifications | None" = None
 
     def __init__(self, database: Database, access: Access, clock: Clock, retention: int) -> None:
         self._database = database
@@ -87,7 +89,11 @@ class SqlStore:
         reindex: bool = False,
         skip_locked: bool = False,
     ) -> dict[str, Change]:
-        return self._access.change(ids, decide, known or {}, self._clock.micros() + self._retention, skip_locked)
+        now = self._clock.micros()
+        changes = self._access.change(ids, decide, known or {}, now + self._retention, skip_locked)
+        if by_user and self.wake_ups:
+            self.wake_ups.announce((new for old, new in changes.values() if new and new is not old), now)
+        return changes
 
     def due(self, limits: Mapping[str, int], handlers: Collection[str], horizon: int) -> dict[str, list[Due]]:
         return self._access.due(limits, handlers, horizon) if limits and handlers else {queue: [] for queue in limits}

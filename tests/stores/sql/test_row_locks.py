@@ -11,7 +11,7 @@ import pytest
 
 from taskservice import StoreError
 from taskservice.stores.protocols import Versioned
-from taskservice.stores.sql import database, postgres
+from taskservice.stores.sql import database, libpq, postgres_rows
 from tests.stores.conformance.records import NOW, add, job
 from tests.stores.sql.support import archive, open_transaction, touch
 from tests.stores.support import run_sql
@@ -79,16 +79,16 @@ def test_a_renewal_gets_a_connection_however_many_are_in_use(opened, postgresql_
 @pytest.mark.parametrize("sent", [0.5, 0.99999, 1], ids=["half sent", "all but the end", "answer unread"])
 def test_a_client_frozen_in_the_middle_of_a_write_holds_no_lock(store, opened, postgresql_url, monkeypatch, sent):
     """The test sends the store's own message, or part of it, and then neither writes nor reads."""
-    ids = [f"{number:0200}" for number in range(postgres._ROWS_A_WRITE if sent == 1 else 500)]
+    ids = [f"{number:0200}" for number in range(postgres_rows.ROWS_A_WRITE)]
     known = {id: change.after for id, change in add(store, *map(job, ids)).items()}
     messages = []
 
-    def intercept(cursor, text):
+    def intercept(connection, text, meanwhile):
         messages.append(text.encode() + b"\0")
         raise psycopg.OperationalError("intercepted")
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="intercepted"):
-        patch.setattr(psycopg.Cursor, "execute", intercept)
+        patch.setattr(libpq._Connection, "exchange", intercept)
         store.change(ids, archive, known)
     message = b"Q" + (len(messages[0]) + 4).to_bytes(4) + messages[0]
     with (
@@ -117,3 +117,16 @@ def test_a_client_frozen_in_its_decision_holds_no_lock(store):
         taken = store.change(["a"], touch, skip_locked=True)
         resume.set()
         assert frozen.result()["a"].before == taken["a"].after
+
+
+def test_a_decision_that_raises_during_a_write_leaves_the_connection_usable(store):
+    ids = [str(number) for number in range(postgres_rows.ROWS_A_WRITE + 1)]
+
+    def decide(id, _):
+        if id == ids[-1]:
+            raise KeyError(id)
+        return job(id)
+
+    with pytest.raises(KeyError):
+        store.change(ids, decide)
+    assert set(store.read(ids)) == set(ids[:-1])

@@ -1,13 +1,18 @@
-"""A psycopg connection that gives up on a silent server.
+"""A psycopg connection that gives up on a silent server, and lets the caller work while the server does.
 
 libpq has no timeout for an answer, and its TCP timeouts do not fire while a proxy still acknowledges packets.
 psycopg 3.2 has none either, so this replaces its wait for the socket.
 """
 
 import select
+from collections.abc import Callable, Generator
 from typing import Any
 
 import psycopg
+from psycopg.adapt import Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGresult
 from psycopg.waiting import Ready, Wait
 
 
@@ -24,6 +29,39 @@ class _Connection(psycopg.Connection[Any]):
             return stop.value
         self.close()
         raise psycopg.OperationalError(f"timed out: no answer for {self.silence:g} s")
+
+    def exchange(self, message: str, meanwhile: Callable[[], object] | None) -> list[tuple[Any, ...]]:
+        """Send statements, call `meanwhile`, and return the rows of the last. A cursor cannot pause in between."""
+        self.pgconn.send_query(message.encode())
+        self.wait(self._flushing())
+        try:
+            if meanwhile:
+                meanwhile()
+        finally:
+            result = self.wait(self._last_result())
+        if result.status == ExecStatus.COMMAND_OK:
+            return []
+        if result.status != ExecStatus.TUPLES_OK:
+            raise error_from_result(result)
+        loader = Transformer(self)
+        loader.set_pgresult(result)
+        return loader.load_rows(0, result.ntuples, tuple)
+
+    def _flushing(self) -> Generator[Wait, int, None]:
+        while self.pgconn.flush():
+            if (yield Wait.RW) & Ready.R:
+                self.pgconn.consume_input()
+
+    def _last_result(self) -> Generator[Wait, int, PGresult | None]:
+        pgconn, last = self.pgconn, None
+        while True:
+            while pgconn.is_busy():
+                yield Wait.R
+                pgconn.consume_input()
+            if (result := pgconn.get_result()) is None:
+                return last
+            if last is None or last.status != ExecStatus.FATAL_ERROR:  # the first error is the cause of any other
+                last = result
 
 
 def _ready(socket: int, wanted: int, seconds: float) -> int:

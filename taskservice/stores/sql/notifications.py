@@ -1,0 +1,90 @@
+"""LISTEN and NOTIFY, so that a node on PostgreSQL need not wait for its next poll. They are only a hint."""
+
+import selectors
+import socket
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from typing import Any
+
+from ...errors import StoreError
+from ...model.record import Record
+from ...runtime.logs import log
+from ...runtime.threads import new_thread
+from ...timing.times import SECOND
+from .database import Database
+from .postgres import PostgresAccess
+
+_CHANNEL = "taskservice"
+# A process names a queue at most this often. A node polls once more after this long, for what went unannounced.
+_PERIOD = 0.01
+_SOON = SECOND // 4  # a poll finds later work in time
+_PING_EVERY, _RECONNECT_AFTER = 30.0, 5.0
+_STOP_WAIT = 0.25  # for a thread that may be connecting to a silent server
+
+
+class Notifications:
+    def __init__(self, database: Database, access: PostgresAccess) -> None:
+        self._database = database
+        self._access = access
+        self._sent_at: dict[str, float] = {}
+
+    def announce(self, written: Iterable[Record], now: int) -> None:
+        """Call this after the commit. A transaction that notifies holds a server-wide lock while it syncs."""
+        due = {record.queue for record in written if record.wake is not None and record.wake <= now + _SOON}
+        moment = time.monotonic()
+        if queues := [queue for queue in due if moment - self._sent_at.get(queue, -_PERIOD) >= _PERIOD]:
+            self._sent_at.update(dict.fromkeys(queues, moment))
+            with suppress(StoreError):  # the tasks are stored, and a poll will find them
+                self._access.notify(_CHANNEL, queues)
+
+    def listen(self, wake: Callable[[set[str]], None]) -> Callable[[], None]:
+        if self._database.dialect.driver != "psycopg":
+            return lambda: None
+        stopped, stopper = socket.socketpair()
+        thread = new_thread("listener", self._serve, wake, stopped)
+        thread.start()
+
+        def stop() -> None:
+            # A byte, because a forked child may keep the socket open.
+            with stopper, suppress(OSError):
+                stopper.send(b"\0")
+            thread.join(_STOP_WAIT)
+
+        return stop
+
+    def _serve(self, wake: Callable[[set[str]], None], stopped: socket.socket) -> None:
+        with stopped, selectors.DefaultSelector() as stop:
+            stop.register(stopped, selectors.EVENT_READ)
+            while True:
+                try:
+                    with self._database.dedicated() as connection:
+                        return _relay(connection, wake, stopped, stop)
+                except StoreError as error:
+                    log.debug("not listening for new tasks, so they wait for a poll: %s", error)
+                if stop.select(_RECONNECT_AFTER):
+                    return
+
+
+def _relay(
+    connection: Any, wake: Callable[[set[str]], None], stopped: socket.socket, stop: selectors.BaseSelector
+) -> None:
+    """Pass notifications on until `stopped` is readable."""
+    pgconn = connection.pgconn
+    # A pooler makes up the process id that it reports. It would lend the listening session to other clients.
+    if connection.exchange("SELECT pg_backend_pid()", None) != [(pgconn.backend_pid,)]:
+        return
+    connection.exchange(f"LISTEN {_CHANNEL}", None)
+    with closing(selectors.DefaultSelector()) as either:
+        either.register(stopped, selectors.EVENT_READ)
+        either.register(pgconn.socket, selectors.EVENT_READ)
+        earlier: set[str] = set()
+        while True:
+            pgconn.consume_input()
+            queues = {notice.extra.decode() for notice in iter(pgconn.notifies, None)}
+            if queues or earlier:
+                wake(queues | earlier)
+            if not (earlier := queues) and not either.select(_PING_EVERY):
+                connection.exchange("SELECT 1", None)  # so that no proxy drops it, and a dead server is noticed
+            if stop.select(_PERIOD if earlier else 0):
+                return

@@ -1,0 +1,86 @@
+"""The rows of PostgreSQL's conditional writes, decided a few at a time so that the server can start on the first."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Table
+
+from ...model.codec import decode, encode
+from ...model.record import Record
+from ..protocols import Change, Decide
+from . import postgres_sql as sql
+from .ranked import index_columns
+from .writes import Row, chunk_rows, decided
+
+# Few enough that the server writes one batch while the next is decided, and enough to share the cost of planning.
+# The answer, a byte a row, must also fit the server's 8 kB send buffer. A longer one is sent before the commit, and
+# would keep the rows locked for as long as the client did not read it.
+ROWS_A_WRITE = 400
+_BYTES_A_WRITE = 4 << 20
+_NO_VALUES = (None,) * 7 + (b"",)
+
+
+class Decisions:
+    """One try at a `change`. Its attributes fill as `rows` is consumed."""
+
+    def __init__(self, found: list[Row], guesses: Mapping[str, Record | None], decide: Decide, expires: int) -> None:
+        self._found = {key.decode(): (rev, data) for key, rev, data in found}
+        self._guesses = guesses
+        self._decide = decide
+        self._expires = expires
+        self.sent: dict[str, Change] = {}  # in the order of the rows
+        self.unchanged: dict[str, Change] = {}
+        self.chunks: dict[bytes, Row] = {}
+
+    def rows(self, ids: Sequence[str], check_unchanged: bool) -> Iterator[Row]:
+        found, guesses = self._found, self._guesses
+        for id in ids:
+            stored = found.get(id)
+            old, new = change = decided(id, guesses.get(id) if stored is None else decode(id, *stored), self._decide)
+            if old is new and (old is None or not check_unchanged):
+                self.unchanged[id] = change
+                continue
+            if old and new and new.archived != old.archived:
+                self.chunks.update((row[1], row) for row in chunk_rows({id: change}, self._expires))
+            self.sent[id] = change
+            yield _row(id, old, new)
+
+
+class Write(NamedTuple):
+    """One conditional write, and its statement."""
+
+    table: Table
+    rows: list[Row]
+    chunks: dict[bytes, Row]
+    text: str
+
+    @classmethod
+    def of(cls, table: Table, rows: list[Row], chunks: Mapping[bytes, Row]) -> "Write":
+        own = {row[2]: chunks[row[2]] for row in rows if row[2] in chunks} if chunks else {}
+        return cls(table, rows, own, sql.conditional_write(table, rows, list(own.values())))
+
+
+def action(old: object, new: object) -> int:
+    return sql.CHECK if old is new else sql.INSERT if old is None else sql.DELETE if new is None else sql.UPDATE
+
+
+def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    batch: list[Row] = []
+    size = 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[-1])
+        if len(batch) == ROWS_A_WRITE or size >= _BYTES_A_WRITE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _row(id: str, old: Record | None, new: Record | None) -> Row:
+    start = action(old, new), old.rev if old else None, id.encode()
+    if new is None or new is old:
+        return start + _NO_VALUES
+    listing, place = new.listing
+    queue, handler, wake = index_columns(new)
+    return (*start, new.rev, queue.encode(), handler.encode(), wake, new.rank, listing.encode(), place, encode(new))
