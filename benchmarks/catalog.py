@@ -1,16 +1,19 @@
 """Every workload, and the systems that it runs on."""
 
-from benchmarks import cassandra, flow, load, pipelines, workloads
+from benchmarks import cassandra, everyday, flow, load, pipelines, workloads
 from benchmarks.targets import SYSTEMS
 
 STORES = ["sqlite", "postgresql", "cassandra"]
 _SERVERS = ["postgresql", "cassandra"]
+_PEERS = ["pgqueuer", "procrastinate", "dbos"]
 
 _SPEED = {
     workloads.burst: list(SYSTEMS),
-    workloads.scheduling: [*STORES, "apscheduler-wal", "pgqueuer"],
+    workloads.scheduling: [*STORES, "apscheduler-wal", *_PEERS],
     workloads.lateness: [*STORES, "apscheduler-wal", "pgqueuer"],
-    workloads.enqueue: [*STORES, "pgqueuer"],
+    workloads.enqueue: [*STORES, *_PEERS],
+    everyday.sustained: ["postgresql", "pgqueuer-pool", *_PEERS],
+    everyday.purged: ["postgresql"],
     workloads.spread: _SERVERS,
     workloads.producers: _SERVERS,
     workloads.nodes: STORES,
@@ -21,6 +24,7 @@ _SPEED = {
     cassandra.pointers: ["cassandra"],
     cassandra.counting: ["cassandra"],
     workloads.stored: STORES,
+    everyday.overview: STORES,
     workloads.huge: STORES,
 }
 _LOAD = {

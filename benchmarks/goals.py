@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.cassandra import SHARERS
 from benchmarks.catalog import GROUPS, RUNS_ON
+from benchmarks.everyday import READS
 from benchmarks.flow import HOLDS, RATES
 from benchmarks.load import QUEUE_COUNTS
 from benchmarks.targets import OTHER
@@ -40,6 +41,7 @@ def goals(results):
                 *_bursts(results, store),
                 *_latency(results, store),
                 *_writes(results, store),
+                *_everyday(results, store),
                 *_size(results, store),
                 *_cassandra(results, store),
                 *_load(results, store),
@@ -56,8 +58,7 @@ def _bursts(results, store):
     for round in ("first", "later"):
         for end in ("commit", "start"):
             rate = burst(store, f"{round}.{end}s_per_s")
-            rates = [burst(peer, f"{round}.{end}s_per_s") for peer in ("pgqueuer", "pgqueuer-pool")]
-            pgqueuer = max((rate for rate in rates if not math.isnan(rate)), default=math.nan)
+            pgqueuer = _faster_pgqueuer(results, "burst", f"{round}.{end}s_per_s")
             what = f"{round} burst to the last {end}, times"
             yield (
                 f"{what} APScheduler",
@@ -66,9 +67,28 @@ def _bursts(results, store):
             )
             if end == "commit":
                 yield f"{what} APScheduler (WAL)", rate / burst("apscheduler-wal", "first.commits_per_s")
-            yield f"{what} the faster PGQueuer", rate / pgqueuer, *((">= 1", ">= 2") if sqlite else ("", ">= 1"))
+            yield f"{what} the faster PGQueuer", rate / pgqueuer, *(("", ">= 1") if cassandra else (">= 1", ">= 2"))
         if cassandra:
             yield f"{round} burst, requests a run", burst(store, f"{round}.requests_a_run"), "< 0.1"
+
+
+def _faster_pgqueuer(results, workload, figure):
+    rates = [results.median(workload, peer, figure) for peer in ("pgqueuer", "pgqueuer-pool")]
+    return max((rate for rate in rates if not math.isnan(rate)), default=math.nan)
+
+
+def _everyday(results, store):
+    for read in READS:
+        yield f"{read} with many jobs, ms", results.median("overview", store, f"{read}_ms"), "< 200"
+    if store != "postgresql":
+        return
+    pgqueuer = _faster_pgqueuer(results, "sustained", "per_s")
+    for workload in ("sustained", "purged"):
+        rate = partial(results.median, workload, store)
+        yield f"{workload}, times the faster PGQueuer", rate("per_s") / pgqueuer, ">= 1", ">= 1.5"
+        yield f"{workload}, late rate times the early one", rate("late_per_s") / rate("early_per_s"), ">= 0.9"
+    yield "enqueue to start when notified, p50 ms", results.median("enqueue", store, "p50_ms"), "<= 5"
+    yield "enqueue to start when notified, p99 ms", results.median("enqueue", store, "p99_ms"), "<= 20", "<= 10"
 
 
 def _latency(results, store):
@@ -91,7 +111,8 @@ def _writes(results, store):
         yield "scheduling singly, times APScheduler (WAL)", single / apscheduler, ">= 1"
         yield "scheduling pipelined, times APScheduler (WAL)", pipelined / apscheduler, ">= 10"
     if store in ("sqlite", "postgresql"):
-        yield "scheduling singly, times PGQueuer", single / rate("pgqueuer", "single_per_s"), "", ">= 1"
+        bounds = ("", ">= 1") if store == "sqlite" else (">= 0.9", ">= 1.2")
+        yield "scheduling singly, times PGQueuer", single / rate("pgqueuer", "single_per_s"), *bounds
         yield "scheduling pipelined, times PGQueuer's bulk", pipelined / rate("pgqueuer", "bulk_per_s"), "", ">= 1"
     if store != "sqlite":
         rates = [results.median("producers", store, f"{count}_per_s") for count in (1, 2, 4, 8)]
@@ -104,12 +125,13 @@ def _size(results, store):
     def figure(workload, name):
         return results.median(workload, store, name)
 
-    for workload, bounds in (("large", ("<= 1.5", "")), ("huge", ("", "<= 1.1"))):
+    for workload, bounds in (("large", ("<= 1.5", "")), ("huge", ("<= 1.5", "<= 1.1"))):
         slowing = figure("burst", "first.commits_per_s") / figure(workload, "first.commits_per_s")
         cpu = figure(workload, "first.node_cpu_us") / figure("burst", "first.node_cpu_us")
         yield f"{workload} burst, time a run against the burst's", slowing, *bounds
         yield f"{workload} burst, node CPU a run against the burst's", cpu, *bounds
     yield "large burst, node MB", figure("large", "node_mb"), "< 300"
+    yield "huge burst, node MB", figure("huge", "node_mb"), "< 500"
 
     what = "many stored" if math.isnan(count := figure("stored", "tasks")) else f"{count:,.0f} stored"
     # "As with none" is taken as within one slow poll, and within half a percent of a core.

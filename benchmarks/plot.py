@@ -14,6 +14,8 @@ _LABELS = {
     "cassandra-periodic": "taskservice, Cassandra\n(periodic sync)",
     "pgqueuer": "PGQueuer",
     "pgqueuer-pool": "PGQueuer (pool)",
+    "procrastinate": "Procrastinate",
+    "dbos": "DBOS",
     "apscheduler-wal": "APScheduler (WAL)",
     "apscheduler": "APScheduler",
 }

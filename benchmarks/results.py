@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+_PEERS = ("APScheduler", "PGQueuer", "Procrastinate", "DBOS")
+
 
 class Results:
     def __init__(self, path: Path):
@@ -49,8 +51,7 @@ def _conditions():
         "date": f"{datetime.now(UTC):%Y-%m-%d}",
         "commit": git.stdout.decode().strip(),
         "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB",
-        "versions": f"Python {platform.python_version()}, APScheduler {version('apscheduler')}, "
-        f"PGQueuer {version('pgqueuer')}",
+        "versions": ", ".join([f"Python {platform.python_version()}", *(f"{it} {version(it)}" for it in _PEERS)]),
         "fsync_ms": round(_fsync_time() * 1000, 3),
     }
 

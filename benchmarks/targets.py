@@ -31,6 +31,8 @@ SYSTEMS = {
     "apscheduler-wal": ("benchmarks.systems.aps:APSchedulerWal", "sqlite", f"WAL, {_APSCHEDULER}"),
     "pgqueuer": ("benchmarks.systems.pgq:PGQueuer", "postgres", f"one connection, {_PGQUEUER}"),
     "pgqueuer-pool": ("benchmarks.systems.pgq:PGQueuerPool", "postgres", f"four connections, {_PGQUEUER}"),
+    "procrastinate": ("benchmarks.systems.procrast:Procrastinate", "postgres", "uvloop, 16 at once, 50 ms poll"),
+    "dbos": ("benchmarks.systems.durable:Dbos", "postgres", "workflows without steps, no limit, 50 ms poll"),
 }
 
 
@@ -50,6 +52,11 @@ class Target:
     @property
     def is_product(self):
         return self.system == _PRODUCT
+
+    @property
+    def is_slow(self):
+        """It takes several transactions for each job, so it is given fewer."""
+        return self.name in ("procrastinate", "dbos")
 
     @property
     def is_cassandra(self):
@@ -173,4 +180,6 @@ def open_targets(stack: ExitStack, names, options):
             name.replace("cassandra", "cassandra-periodic") if kind == "cassandra" and not store.is_durable else name
         )
         targets[name] = Target(label, system, store, "; ".join(filter(None, [settings, store.settings])), checkout)
+        if name == "dbos":  # it stores jobs one at a time, and takes seconds to start
+            targets[name].load_time, targets[name].margin = 0.004, 2
     return targets

@@ -31,6 +31,7 @@ class Sizes:
     tasks_a_node: int = 960
     seconds: float = 1.5
     starts: int = 3
+    sustained: int = 200_000
     # Those of the load workloads.
     sleepers: int = 2000
     sleep: float = 5
@@ -58,6 +59,7 @@ QUICK = Sizes(100, 200, 300, 300, 200, 10, 50, 100, 32, 0.2, 1)
 QUICK = replace(
     QUICK, sleepers=20, sleep=0.2, compute=0.2, batch=20, payloads=40, limited=20, queues=10, retention=1, failures=10
 )
+QUICK = replace(QUICK, sustained=2000)
 QUICK = replace(QUICK, tenants=20, held=50, held_for=1, fan=50)
 QUICK = replace(QUICK, backlog=2000, backlog_sleep=0.2, rate_for=2, groups=100, idle_for=1)
 
@@ -69,8 +71,8 @@ class Overrun(Failure):
 def burst(target, sizes):
     """Recurring tasks due at one instant: a fresh worker's first burst, and its next."""
     # APScheduler carries nothing from one burst to the next, and each takes it long.
-    rounds = 1 if target.name.startswith("apscheduler") else 2
-    return _bursts(target, sizes.burst, rounds)
+    rounds = 1 if target.name.startswith("apscheduler") or target.is_slow else 2
+    return _bursts(target, sizes.burst // (5 if target.is_slow else 1), rounds)
 
 
 def large(target, sizes):

@@ -16,6 +16,7 @@ class System:
     - `load(dues, period, rounds)`: store a task for each due time, to recur every `period`. Not timed.
     - `start()` and `stop()`: be a worker.
     - `enqueue(key)`: store a job that is due now.
+    - `enqueue_range(start, end)`: store such jobs with numbered keys, in one call if it can.
     - `schedule_singly(seconds)`: store jobs for tomorrow, waiting for each. Returns how many.
     - `stored()`: how many jobs wait.
     """
@@ -53,6 +54,9 @@ class System:
                 raise TimeoutError(f"of {total:,} runs, {len(self._starts):,} started and {commits[0]:,} committed")
             time.sleep(0.001)
         return commits[1]
+
+    def started(self):
+        return len(self._starts)
 
     def starts(self):
         return self._starts

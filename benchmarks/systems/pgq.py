@@ -70,6 +70,10 @@ class PGQueuer(System):
     def enqueue(self, key):
         self._await(self._queries.enqueue("work", key.encode()))
 
+    def enqueue_range(self, start, end):
+        payloads = [key(number).encode() for number in range(start, end)]
+        self._await(self._queries.enqueue(["work"] * len(payloads), payloads, [0] * len(payloads)))
+
     def schedule_singly(self, seconds):
         async def schedule():
             end, count = time.perf_counter() + seconds, 0

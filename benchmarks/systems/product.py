@@ -4,9 +4,12 @@ import time
 from collections import deque
 from datetime import UTC, datetime, timedelta
 
+from prometheus_client import generate_latest
+
 import taskservice.service
 from benchmarks.systems.base import System, key
 from taskservice import StoreError, Task, TaskService
+from taskservice.metrics import Collector
 
 _IN_FLIGHT = 20_000
 
@@ -19,7 +22,11 @@ class Product(System):
             from benchmarks.systems.wire import count_requests
 
             self._requests = count_requests()
+        self._url = url
         self._service = TaskService(url)
+
+    def keep_history_for(self, seconds):
+        self._service = TaskService(self._url, retention=seconds)
 
     def connect(self):
         self._service.ping()
@@ -39,6 +46,7 @@ class Product(System):
                 time.sleep(sleep)
 
         self._service.handler("work")(work)
+        self._service.handler("keyed")(lambda run: self.note_start(run.task.payload))  # jobs with generated ids
         self._service.start()
 
     def start_and_run_one(self, id):
@@ -62,6 +70,9 @@ class Product(System):
 
     def enqueue(self, key):
         self._service.enqueue(Task("work", id=key)).run()
+
+    def enqueue_range(self, start, end):
+        self._service.enqueue_many(Task("keyed", payload=key(number)) for number in range(start, end)).run()
 
     def produce(self, begin, end):
         """Enqueue single jobs between two times. Returns how many were stored, and how many calls failed."""
@@ -90,7 +101,19 @@ class Product(System):
         self._service.enqueue_many((Task("work") for _ in range(count)), timedelta(days=1)).run()
 
     def stored(self):
-        return self._service.counts()["default"]["waiting"]
+        return self.counts()["default"]["waiting"]
+
+    def has_completed(self):
+        return bool(self._service.jobs(status="completed", page_size=1))
+
+    def counts(self):
+        return self._service.counts()
+
+    def status(self):
+        self._service.status()
+
+    def metrics(self):
+        generate_latest(Collector(self._service))  # a new one, which has nothing cached
 
 
 def node_stats(service):
