@@ -153,8 +153,9 @@ class DueWork(Protocol):
     def lane_pages(self) -> LanePages | None:
         """None if `ranked` answers from memory."""
 
-
-    def wake_ups(self) -> WakeUps | None: ...
+    @property
+    def wake_ups(self) -> WakeUps | None:
+        """None if nodes can only poll."""
 
     def due(self, limits: Mapping[str, int], handlers: Collection[str], horizon: int) -> dict[str, list[Due]]:
         """For each queue in `limits`, its tasks that wake by `horizon`, in claim order: at least the oldest so many.
