@@ -11,6 +11,7 @@ from benchmarks.workloads import _CLOSED_AFTER, _LEAD, HOUR, _expect, _load, _si
 _METERED = "benchmarks.systems.metered:Metered"
 _LONE_JOBS = 6
 SHARERS = 4
+_OWNERS_HEAD_START = 3  # seconds more, until nodes close what another owns
 
 
 def bare(target, sizes):
@@ -47,23 +48,20 @@ def lone_job(target, sizes):
 
 
 def pointers(target, sizes):
-    """The share of a burst's pointers that each of four nodes reads."""
-    loader, *nodes = target.spawn(1 + SHARERS, _METERED)
-    loader.call("connect")
-    call_all(nodes, "start")
-    call_all(nodes, "watch_pointers")
-    time.sleep(2)  # for them to see each other's heartbeats
-    due = _load(target, loader, [0] * sizes.burst, HOUR, 1)
-    _sleep_until(due - _LEAD, "loading")
-    while sum(committed for committed, _ in call_all(nodes, "commits")) < sizes.burst:
-        if time.time() > due + PATIENCE:
-            raise Failure("the burst was never finished")
-        time.sleep(0.05)
-    seconds = time.time() - due
-    time.sleep(max(due + _CLOSED_AFTER + 1 - time.time(), 2))
-    read = call_all(nodes, "pointers")
+    """The share of a burst's pointers that each of four nodes reads, and the burst's time if one has just died."""
+    with target.fresh():
+        seconds, nodes, due = _shared_burst(target, sizes.burst, deaths=0)
+        time.sleep(max(due + _CLOSED_AFTER + _OWNERS_HEAD_START - time.time(), 2))
+        read = call_all(nodes, "pointers")
+        _verified_starts(nodes, sizes.burst, 1)
+    seconds_with_a_death, nodes, _ = _shared_burst(target, sizes.burst, deaths=1)
     _verified_starts(nodes, sizes.burst, 1)
-    return {"tasks": sizes.burst, "seconds": seconds, "share_read": sum(read) / SHARERS / sizes.burst}
+    return {
+        "tasks": sizes.burst,
+        "share_read": sum(read) / SHARERS / sizes.burst,
+        "seconds": seconds,
+        "seconds_with_a_death": seconds_with_a_death,
+    }
 
 
 def counting(target, sizes):
@@ -73,3 +71,20 @@ def counting(target, sizes):
     _expect(client.call("stored"), sizes.stored_cassandra, "jobs stored")
     times = {f"{method}_ms": client.call("time_reading", method) * 1000 for method in ("counts", "status")}
     return {"jobs": sizes.stored_cassandra, **times}
+
+
+def _shared_burst(target, count, deaths):
+    """Returns the seconds to the last commit, the nodes that are left, and when the burst was due."""
+    loader, *nodes = target.spawn(1 + SHARERS, _METERED)
+    loader.call("connect")
+    call_all(nodes, "start")
+    call_all(nodes, "watch_pointers")
+    due = _load(target, loader, [0] * count, HOUR, 1)
+    _sleep_until(due - _LEAD, "loading")
+    for _ in range(deaths):
+        nodes.pop().close()
+    while sum(committed for committed, _ in call_all(nodes, "commits")) < count:
+        if time.time() > due + PATIENCE:
+            raise Failure("the burst was never finished")
+        time.sleep(0.05)
+    return time.time() - due, nodes, due

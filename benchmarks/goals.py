@@ -163,6 +163,9 @@ def _cassandra(results, store):
     yield "requests for a lone slice", figure("lone", "requests_a_run"), "<= 7", "<= 6"
     yield "1,000 tasks over 10 s, p99 ms", figure("spread", "p99_ms"), "<= 50", "<= 10"
     yield "pointers that a node reads, times its share", figure("pointers", "share_read") * SHARERS, "<= 1.5"
+    # Waiting for its heartbeats to be missed would take two seconds more.
+    later = figure("pointers", "seconds_with_a_death") - figure("pointers", "seconds")
+    yield "burst, seconds more if one of four nodes has just died", later, "< 1"
     for method in ("counts", "status"):
         yield f"{method}() with many jobs, ms", figure("counting", f"{method}_ms"), "< 200"
 

@@ -103,6 +103,13 @@ class Records(Archive, Protocol):
         """Remove some archived chunks and node reports that have expired, and say whether more are waiting."""
 
 
+class Share(NamedTuple):
+    """The shards that a node starts with: those whose number leaves `place` when it is divided by `nodes`."""
+
+    place: int = 0
+    nodes: int = 1
+
+
 class IndexUpkeep(Protocol):
     """For a store that cannot update its index of due work in the same transaction as a record."""
 
@@ -111,6 +118,9 @@ class IndexUpkeep(Protocol):
 
         `handlers` are this node's, and `served` those of all nodes.
         """
+
+    def set_share(self, queue: str, share: Share | None) -> None:
+        """With a share, `due` may give a large burst a part at a time, that share first. None keeps strict order."""
 
     def stop_scanning(self) -> None:
         """Forget what `due` and `tidy` have cached: this process runs no node now."""

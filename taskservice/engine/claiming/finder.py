@@ -148,6 +148,10 @@ class Finder:
         for queue in queues:
             if queue.max_concurrency and ahead:
                 limits[queue.name] += min(self._estimates.calls_behind(queue), wanted)
+        if index := context.store.index_upkeep:
+            for queue in queues:
+                is_strict = queue.batch_size or queue.max_concurrency == 1
+                index.set_share(queue.name, None if is_strict else self._membership.share(queue.name))
         found = context.store.due(limits, context.handlers, now + longest)
         again, is_usable = [], self._usable()
         for queue in queues:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from ...model.versions import VERSION
-from ...stores.protocols import Coordination
+from ...stores.protocols import Coordination, Share
 from ...timing.times import SECOND
 from ..calls import PASSED, Claim
 from ..context import NodeContext, Periodic
@@ -131,6 +131,22 @@ class Membership:
 
     def owns(self, queue: str, handler: str, key: str) -> bool:
         """Whether `key` is in this node's share, among the nodes that could run it."""
+        sharers = self._sharers.get((queue, handler)) or self._sharers_of(queue, handler)
+        # The store's own hash, so that each of its shards has one owner and writes to it do not contend.
+        return (
+            sharers[crc32(key.encode()) % max(self._context.store.shards, len(sharers)) % len(sharers)]
+            == self._context.node
+        )
+
+    def share(self, queue: str) -> Share:
+        """All of the queue, unless the same nodes divide the work of each of this node's handlers."""
+        if self.size == 1 or not self._context.handlers:
+            return Share()
+        first, *others = [self._sharers_of(queue, handler) for handler in self._context.handlers]
+        is_even = all(sharers == first for sharers in others)
+        return Share(first.index(self._context.node), len(first)) if is_even else Share()
+
+    def _sharers_of(self, queue: str, handler: str) -> list[str]:
         sharers = self._sharers.get((queue, handler))
         if sharers is None:
             recent = self._context.clock.micros() - _MISSED_BEATS * self._period * SECOND
@@ -142,8 +158,4 @@ class Membership:
                     if report.can_run(queue, handler)
                 )
             )
-        # The store's own hash, so that each of its shards has one owner and writes to it do not contend.
-        return (
-            sharers[crc32(key.encode()) % max(self._context.store.shards, len(sharers)) % len(sharers)]
-            == self._context.node
-        )
+        return sharers

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from ...model.record import Record
 from ...model.versions import is_too_new
@@ -13,9 +14,12 @@ from .scanner import OpenPartition, Scanner
 
 _PARTITIONS_A_PASS = 128
 _POINTERS_A_PASS = 2000
+_POINTERS_A_READ = 12_500
 _MOST_HINTS = 200_000
 # The node that ran a partition can close it without reading its tasks, so the others wait this many buckets.
 _RUNNERS_HEAD_START = 2
+# The owner of a partition in a large bucket has this many before another node reads it in order to close it.
+_OWNERS_HEAD_START = 5
 _LONGEST_BACKOFF = 30.0
 # How long a pointer may be ahead of its record before its writer is taken for dead.
 _UPDATE_WAIT = 10 * SECOND
@@ -46,8 +50,11 @@ class Closer:
 
     def close_some(self, served: Collection[str]) -> bool:
         scanner = self._scanner
+        self._shed()
         partitions, more = self._closable_partitions()
-        partitions = self._still_on_agenda(partitions)
+        listed = self._still_on_agenda(partitions)
+        partitions = self._affordable(listed)
+        more = more or len(partitions) < len(listed)
         closed = self._read_again(partitions)
         examined: dict[Partition, list[Pointer]] = {}
         size = 0
@@ -86,9 +93,31 @@ class Closer:
             if partition[0] <= scanner.cursor and state.revisit_at <= now and self._is_closable(partition, state):
                 if len(partitions) == _PARTITIONS_A_PASS:
                     return partitions, True
-                if state.pages or not crowded:
+                if state.pages or not (crowded or self._is_left_unread(partition)):
                     partitions.append(partition)
         return partitions, False
+
+    def _is_left_unread(self, partition: Partition) -> bool:
+        """Reading a burst in order to close it would undo what its rationing has saved."""
+        scanner, rations, (bucket, shard) = self._scanner, self._scanner.rations, partition
+        is_anothers = rations.is_shared(bucket) and not rations.owns(shard)
+        if is_anothers and bucket > scanner.cursor - _OWNERS_HEAD_START:
+            return True
+        is_busy = scanner.busy_with is not None and scanner.busy_with <= bucket
+        return is_busy and (is_anothers or rations.is_huge(bucket))
+
+    def _affordable(self, partitions: list[Partition]) -> list[Partition]:
+        """The first of them, and as many more as may be in memory at once."""
+        sizes = accumulate(map(self._scanner.rations.size, partitions))
+        return partitions[: max(sum(size <= _POINTERS_A_READ for size in sizes), 1)]
+
+    def _shed(self) -> None:
+        """Claims get through a huge bucket faster than closing does, so the pointers behind them would pile up."""
+        scanner = self._scanner
+        for (bucket, _), state in scanner.open.items():
+            if state.pointers and scanner.rations.is_huge(bucket) and not any(map(scanner.hints.holds, state.pointers)):
+                state.is_shed = not all(map(self._needs_no_repair, state.pointers))
+                state.pointers = []
 
     def _still_on_agenda(self, partitions: list[Partition]) -> list[Partition]:
         """Forget what another node has closed: one read of the agenda saves reading and dropping each again."""
@@ -104,6 +133,8 @@ class Closer:
 
     def _is_closable(self, partition: Partition, state: OpenPartition) -> bool:
         scanner = self._scanner
+        if scanner.rations.is_shared(partition[0]) and scanner.rations.owns(partition[1]):
+            return True
         return partition[0] <= scanner.cursor - _RUNNERS_HEAD_START or all(map(self._needs_no_repair, state.pointers))
 
     def _to_examine(self, state: OpenPartition) -> list[Pointer]:

@@ -11,6 +11,7 @@ from .buckets import UPDATE, Pointer
 
 _MOST_OBSERVATIONS = 4096  # losing one costs a read
 _REMEMBER_INDEXED = 20.0
+_MOST_INDEXED = 150_000
 _SOON = 2 * SECOND
 
 # A revision that this process stored, with its pointer and listing row, and the record's first signature.
@@ -93,6 +94,9 @@ class Hints:
         hint = self._newest.get(record.id)
         return hint is not None and hint.rev == record.rev
 
+    def holds(self, pointer: Pointer) -> bool:
+        return self._newest.get(pointer.id) is pointer or self._fallbacks.get(pointer.id) is pointer
+
     def awaits_claim(self, pointer: Pointer, now: int) -> bool:
         return self._newest.get(pointer.id) is pointer and pointer.wake <= now and pointer.id not in self._backoffs
 
@@ -132,7 +136,7 @@ class Hints:
     def catch_up(self) -> None:
         """Correct the hints by the records that this process has read or written since the last call."""
         now = self._clock.monotonic()
-        if now - self._indexed_since > _REMEMBER_INDEXED:
+        if now - self._indexed_since > _REMEMBER_INDEXED or len(self._indexed) > _MOST_INDEXED:
             self._indexed_earlier, self._indexed, self._indexed_since = self._indexed, {}, now
         soon = self._clock.micros() + _SOON
         newest, fallbacks, backoffs = self._newest, self._fallbacks, self._backoffs

@@ -9,6 +9,7 @@ from ...timing.times import SECOND
 from ..protocols import Due
 from .buckets import Buckets, Partition, Pointer, decode_page
 from .hints import Hints
+from .rations import Rations
 from .seal import LEAD, Seal
 
 _AGENDA_ROWS = 2000
@@ -26,6 +27,7 @@ class OpenPartition:
     loaded_at_page: int | None = None
     pages: set[int] = field(default_factory=set)
     pointers: list[Pointer] = field(default_factory=list)
+    is_shed: bool = False  # `pointers` was emptied to save memory, and the next read fills it again
     revisit_at: float = 0.0
     backoff: float = 1.0
 
@@ -33,7 +35,7 @@ class OpenPartition:
 class Scanner:
     """Follows a queue's agenda and loads its buckets into `hints`. It belongs to the thread that runs the steps."""
 
-    def __init__(self, queue: str, buckets: Buckets, seal: Seal, clock: Clock) -> None:
+    def __init__(self, queue: str, buckets: Buckets, seal: Seal, clock: Clock, shards: int) -> None:
         self.queue = queue
         self._buckets = buckets
         self._seal = seal
@@ -41,13 +43,14 @@ class Scanner:
         self.cursor = -1  # buckets up to here are sealed, and each of their partitions is in `open` or closed
         self.floor = 0  # no partition below this bucket is open
         self.hints = Hints(queue, buckets.pointer, clock)
+        self.rations = Rations(shards)
+        self.busy_with: int | None = None  # the second that most of the due work at the last poll was from
         self._unloaded: set[Partition] = set()
 
     def due(self, handlers: Collection[str], horizon: int, limit: int) -> list[Due]:
         self.refresh(handlers, horizon)
         ready = self.hints.ready(horizon)
-        while self._unloaded:
-            waiting = sorted(self._unloaded)
+        while waiting := self.rations.choose(sorted(self._unloaded), limit, len(ready)):
             # With enough work found, load only the buckets that may hold something older than all of it.
             if len(ready) >= limit and waiting[0][0] > min(hint.wake for hint in ready) // SECOND + LEAD:
                 break
@@ -55,6 +58,7 @@ class Scanner:
             self.load([partition for partition in waiting if partition[0] <= last_bucket])
             ready = self.hints.ready(horizon)
         ready.sort(key=_claim_order)
+        self.busy_with = ready[len(ready) // 2].wake // SECOND if ready else None
         return ready
 
     def due_since(self, handlers: Collection[str], since: int, horizon: int, limit: int) -> list[Due]:
@@ -66,8 +70,11 @@ class Scanner:
     def refresh(self, handlers: Collection[str], horizon: int) -> None:
         if self.hints.handlers != frozenset(handlers):
             self.hints.handlers = frozenset(handlers)
-            for state in self.open.values():
+            for partition, state in self.open.items():
                 self.hints.add(state.pointers)
+                if state.is_shed:
+                    self.open[partition] = OpenPartition(state.newest_page)
+                    self._unloaded.add(partition)
         self.hints.catch_up()
         # Taken before the agenda is read: only a bucket that was sealed before that read is complete in it.
         sealed = self._seal.known
@@ -84,6 +91,7 @@ class Scanner:
             state = self.open.get((bucket, shard))
             if state is None:
                 state = self.open[bucket, shard] = OpenPartition(page)
+                self.rations.note_listed((bucket, shard))
             state.newest_page = page
             if state.loaded_at_page != page:
                 self._unloaded.add((bucket, shard))
@@ -97,15 +105,22 @@ class Scanner:
             self._unloaded.discard(partition)
             if not pages:
                 empty.append(partition)
+            added = 0
             for page, data in pages:
                 if page not in state.pages:
                     state.pages.add(page)
                     pointers = decode_page(data)
                     state.pointers += pointers
                     self.hints.add(pointers)
+                    added += len(pointers)
+                elif state.is_shed:
+                    state.pointers += decode_page(data)
+            state.is_shed = False
+            self.rations.note_read(partition, added)
         return empty
 
     def forget(self, partitions: Iterable[Partition]) -> None:
         for partition in partitions:
             self._unloaded.discard(partition)
+            self.rations.note_closed(partition)
             self.hints.retire(self.open.pop(partition).pointers)

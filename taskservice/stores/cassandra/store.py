@@ -1,7 +1,7 @@
 """The store protocol over Cassandra. Buckets say when to look; the task's row says what is true."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import attrgetter, itemgetter
 from random import Random
 from typing import NoReturn
@@ -10,7 +10,7 @@ from ...model.limits import RANKED
 from ...model.record import Chunk, Record
 from ...timing.clock import Clock
 from ...timing.times import SECOND
-from ..protocols import ABSENT, Change, Decide, Due, IndexUpkeep, Migration, Position, Versioned
+from ..protocols import ABSENT, Change, Decide, Due, IndexUpkeep, Migration, Position, Share, Versioned
 from ..transactions import unsupported
 from .archive import Archive
 from .buckets import Buckets, Pointer, decode_page
@@ -91,6 +91,9 @@ class CassandraStore:
         self.stop_scanning()
         self._session.close()
 
+    def set_share(self, queue: str, share: Share | None) -> None:
+        self._scanning(queue)[0].rations.share = share
+
     def stop_scanning(self) -> None:
         self._scanners = {}
 
@@ -115,6 +118,8 @@ class CassandraStore:
         changes = self._changes.apply(ids, decide, known or {}, by_user=by_user, reindex=reindex)
         if self._scanners:
             self._guesses.keep(changes)
+            if any(scanner.rations.has_others for scanner, _ in self._scanners.values()):
+                self._note_claims(changes)
             indexed = {}
             for id, (old, new) in changes.items():
                 if new is None and old is not None:
@@ -221,9 +226,15 @@ class CassandraStore:
 
     def _scanning(self, queue: str) -> tuple[Scanner, Closer]:
         if queue not in self._scanners:
-            scanner = Scanner(queue, self._buckets, self._seal, self._clock)
+            scanner = Scanner(queue, self._buckets, self._seal, self._clock, self.shards)
             self._scanners = {**self._scanners, queue: (scanner, Closer(scanner, self._changes))}
         return self._scanners[queue]
+
+    def _note_claims(self, changes: Mapping[str, Change]) -> None:
+        for id, (old, new) in changes.items():
+            is_claim = new and new.lease and new is not old and new.lease.token == new.rev
+            if new and is_claim and (scanning := self._scanners.get(new.lane)):
+                scanning[0].rations.claimed.add(self._rows.shard(id))
 
     def _observe(self, records: Mapping[str, Record | None], indexed: Mapping[str, Indexed]) -> None:
         for hints in self._all_hints():
@@ -242,10 +253,11 @@ class CassandraStore:
             if handlers is None or pointer.handler in handlers
         ]
         pointers.sort(key=attrgetter("wake"))
-        for start in range(0, len(pointers), _LOOK_AHEAD_ROWS):
-            if best and best.wake <= pointers[start].wake:
+        # The first pointer is usually right, and each record read may be a request of its own.
+        for start, end in pairwise([0, *range(1, len(pointers) + _LOOK_AHEAD_ROWS, _LOOK_AHEAD_ROWS)]):
+            if start >= len(pointers) or (best and best.wake <= pointers[start].wake):
                 break
-            for record in self._rows.read({p.id: 0 for p in pointers[start : start + _LOOK_AHEAD_ROWS]}).values():
+            for record in self._rows.read({pointer.id: 0 for pointer in pointers[start:end]}).values():
                 wanted = record.lane == queue and (handlers is None or record.handler in handlers)
                 if wanted and record.wake is not None and (best is None or record.wake < best.wake):
                     best = self._buckets.pointer(record)
