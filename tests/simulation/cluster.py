@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from contextlib import nullcontext
 from itertools import count
 from random import Random
 from typing import NamedTuple
@@ -45,7 +46,8 @@ def simulate(seed, trace=None):
     was_disabled = logging.root.manager.disable
     logging.disable()
     try:
-        return cluster.run()
+        with cluster.server.small_rations() if cluster.theme.rationed else nullcontext():
+            return cluster.run()
     finally:
         cluster.world.close()
         logging.disable(was_disabled)
@@ -69,7 +71,7 @@ class Cluster:
         self.witness = Witness(world, self.queues, not theme.has_wrong_clocks, theme.graphs)
         if theme.limits:
             self.witness.limits = Limits(world, self.witness, self.queues, self.lease, theme.in_order)
-        self.server = Server(world, random.choice([1, 2, 4]), self.witness.on_change)
+        self.server = Server(world, 8 if theme.rationed else random.choice([1, 2, 4]), self.witness.on_change)
         self.faults = Faults(world, theme, self.lease, self.witness)
         # A task whose creator never got an answer runs too, unless its write came ten minutes after its pointer.
         self._keeps_strays = theme.stall[1] < 600 and self.witness.trusts_clocks
@@ -112,6 +114,10 @@ class Cluster:
             self.faults.hit(client, "jump")
         return client
 
+    def during_run(self, id):
+        if self.faults.active and self.theme.swaps and self.world.chance(self.theme.swaps):
+            self._users.swap_handler(id)
+
     def crashed(self, name, error):
         self.witness.report("exception", name, "".join(traceback.format_exception(error)))
 
@@ -125,7 +131,7 @@ class Cluster:
         troubled = self.faults.active
         needs_rare = self.theme.rare_handler and not troubled and not any("rare" in host.handlers for host in hosts)
         if world.now >= self._down_until and (needs_rare or len(hosts) < self._size) and world.chance(0.7):
-            rare = needs_rare or (self.theme.rare_handler and world.chance(0.2))
+            rare = needs_rare or (self.theme.rare_handler and world.chance(self.theme.rare_nodes))
             name, workers = f"node{next(self._numbers)}", world.random.choice(self.theme.workers)
             self._hosts.append(Host(self, name, ["common", "rare"][: 1 + rare], workers))
         self._users.retry_dead_calls()

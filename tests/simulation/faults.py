@@ -1,5 +1,7 @@
 """What goes wrong, and when."""
 
+from collections import Counter
+
 from greenlet import getcurrent
 
 from taskservice.stores.cassandra.cql import Query
@@ -24,6 +26,7 @@ class Faults:
         self._witness = witness
         self._wrong_since = {}  # processes whose clocks are beyond the skew bound
         self._second_blows = set()
+        self._reads = Counter()
         random = world.random
         aim = [Query[name] for name in theme.aim] or _OFTEN_RUN
         self._rates = dict.fromkeys(Query, 0.002)
@@ -55,6 +58,14 @@ class Faults:
             return self._second_blow(process, query) if (process, query) in self._second_blows else None
         self._record(process, fate, SECOND)
         return "refused" if plan_of(query).verb == "SELECT" else fate
+
+    def note_reads(self, process, rows):
+        """A wrong hint that is never corrected loses no task, but its node reads the record again and again."""
+        for key, rev, _ in rows if (most := self._theme.most_rereads) else ():
+            read = process, key, rev, self._world.now // SECOND
+            self._reads[read] += 1
+            if self._reads[read] == most + 1:
+                self._witness.report("spinning", key.decode(), f"{process.name} read it over {most} times in a second")
 
     def _second_blow(self, process, query):
         """Some safeguards cover for one another, so it takes two faults to test one."""

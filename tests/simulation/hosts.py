@@ -124,6 +124,7 @@ class Host(Client):
         cluster.faults.around_handler(self)
         for run in runs:
             witness.started(self, run, clock)
+        cluster.during_run(runs[0].task.id)
         troubled, gave_way = cluster.faults.active, False
         if troubled and world.chance(cluster.theme.long_runs):
             polite = world.chance(0.5)

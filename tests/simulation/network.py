@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from functools import partial
+from unittest.mock import patch
 
 from greenlet import getcurrent
 
 from taskservice.errors import StoreError
+from taskservice.stores.cassandra import rations
+from taskservice.stores.cassandra.cql import Query
 
 from .tables import Tables, plan_of
 
@@ -17,6 +20,9 @@ class Server:
         self.tables = Tables(on_change)
         self.delayed = {}  # writes on their way, and when they arrive
         self._accepted = defaultdict(list)  # by partition: Paxos rounds that were accepted and not committed
+
+    def small_rations(self):
+        return patch.multiple(rations, _LARGE_PARTITION=1, _HUGE=self.world.random.choice([4, 1000]))
 
     def execute(self, request, timestamp, origin):
         if self._accepted:
@@ -83,6 +89,8 @@ class SimulatedSession:
             server.execute_later(faults.stall(), request, timestamp, origin, fate == "accepted")
         elif fate != "refused":
             answer = server.execute(request, timestamp, origin)
+        if query is Query.READ_TASKS and answer:
+            faults.note_reads(process, answer)
         if world.trace:
             world.say(process.name, _describe(request, answer, fate))
         if fate == "resent":  # the driver's answer to a broken connection

@@ -8,7 +8,15 @@ import pytest
 from .__main__ import main
 from .cluster import simulate
 from .mutants import MUTANTS, catch
-from .themes import FIRST_FLOW_SEED, FIRST_PIPELINE_SEED, FLOW_THEMES, PIPELINE_THEMES, THEMES
+from .themes import (
+    FIRST_FLOW_SEED,
+    FIRST_INDEX_SEED,
+    FIRST_PIPELINE_SEED,
+    FLOW_THEMES,
+    INDEX_THEMES,
+    PIPELINE_THEMES,
+    THEMES,
+)
 
 SEEDS_A_THEME = 6
 SEEDS_A_FLOW_THEME = 2  # each of their mutants runs one more
@@ -37,6 +45,14 @@ def test_limits_hold_and_strand_nothing(theme):
     results = {seed: simulate(seed) for seed in range(first, first + SEEDS_A_FLOW_THEME * step, step)}
     assert {seed: result.violations[0] for seed, result in results.items() if result.violations} == {}
     assert all(result.runs and result.faults for result in results.values())
+
+
+@pytest.mark.parametrize("theme", INDEX_THEMES, ids=lambda theme: theme.name)
+def test_the_index_leads_nodes_to_all_work(theme):
+    first, step = FIRST_INDEX_SEED + INDEX_THEMES.index(theme), len(INDEX_THEMES)
+    results = {seed: simulate(seed) for seed in range(first, first + 3 * step, step)}
+    assert {seed: result.violations[0] for seed, result in results.items() if result.violations} == {}
+    assert all(result.runs for result in results.values())
 
 
 @pytest.mark.parametrize("mutant", [mutant for mutant in MUTANTS if not mutant.rare], ids=lambda mutant: mutant.name)

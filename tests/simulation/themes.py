@@ -31,11 +31,15 @@ class Theme(NamedTuple):
     batched: bool = False
     unique: bool = False
     rare_handler: bool = False
+    rare_nodes: float = 0.2  # the share of nodes that have the rare handler
     short_retention: bool = False
     graphs: bool = False  # tasks are after other tasks
     limits: tuple[str, ...] = ()  # options of a queue whose tasks have priorities and groups
     in_order: bool = False  # group_concurrency is 1, and the order of starts is checked
     expiring: float = 0  # the share of jobs with `expires`
+    swaps: float = 0  # the share of runs during which their task is given the other handler
+    most_rereads: int = 0  # if set, how often a node may read one revision of a task in a second
+    rationed: bool = False  # buckets of a few tasks count as large, or huge
 
     @property
     def has_wrong_clocks(self):
@@ -236,7 +240,42 @@ FLOW_THEMES = [
 ]
 
 
+FIRST_INDEX_SEED = 3_000_000
+INDEX_THEMES = [
+    # A commit that loses to a change of handler leaves two pointers that differ in nothing else.
+    Theme(
+        "handler swaps",
+        swaps=1,
+        schedules=(3, 4),
+        jobs=(0, 0),
+        nodes=(1, 1, 2),
+        leases=(3,),
+        failures=0,
+        long_runs=0,
+        rare_handler=True,
+        rare_nodes=1,
+        most_rereads=20,
+    ),
+    Theme(
+        "rationed buckets",
+        PROCESS + WRITES,
+        ("crash", "freeze", "restart"),
+        ("trigger", "cancel", "pause"),
+        schedules=(3, 6),
+        jobs=(20, 30),
+        jobs_within=0.2,
+        nodes=(1, 2, 2, 3, 4),
+        workers=(1, 2),
+        rare_handler=True,
+        rare_nodes=0.8,
+        rationed=True,
+    ),
+]
+
+
 def theme_of(seed):
+    if seed >= FIRST_INDEX_SEED:
+        return INDEX_THEMES[(seed - FIRST_INDEX_SEED) % len(INDEX_THEMES)]
     if seed >= FIRST_FLOW_SEED:
         return FLOW_THEMES[(seed - FIRST_FLOW_SEED) % len(FLOW_THEMES)]
     if seed >= FIRST_PIPELINE_SEED:

@@ -42,6 +42,13 @@ class Users:
         """However the faults have left the store, it must take new work."""
         self._plan(SECOND, _TRIES, self._schedule, ([self._define("last", Definition(), self._world.now + SECOND)],))
 
+    def swap_handler(self, id):
+        request = self._definitions[id]
+        definition = replace(request.definition, version=request.definition.version + 1)
+        handler = "common" if request.handler == "rare" else "rare"
+        self._definitions[id] = replace(request, definition=definition, handler=handler)
+        self._plan(0, _TRIES, self._schedule, ([self._definitions[id]],))
+
     def next_moves(self):
         return self._planned + [process.frozen_until for process, _ in self._calls.values()]
 

@@ -45,7 +45,7 @@ MUTANTS = [
     Mutant("closing keeps what waits for a worker", returning(Closer, "_keep"), 372),
     Mutant("closing parks what no node handles", returning(Buckets, "park"), 26),
     Mutant("a wrong clock does not seal", swapped(seal, "MAX_SKEW", 2**62), 123),
-    Mutant("a refused write's pointer is corrected", swapped(hints, "describes", _ignore_handler), 16601, rare=True),
+    Mutant("a refused write's pointer is corrected", swapped(hints, "describes", _ignore_handler), 3_000_000),
     # Other tables
     Mutant("the ledger is archived before it is trimmed", returning(Archive, "save"), 23),
     Mutant("a shared value needs the version it read", unconditional(Query.UPDATE_SHARED), 41),
