@@ -9,7 +9,8 @@ from taskservice.model.record import TRIGGERED
 from taskservice.timing.times import SECOND
 from tests.checker import Excused
 
-_GONE_WITHOUT = ("given up", "failed, then forgotten")
+_GIVEN_UP = "given up"
+_GONE_WITHOUT = (_GIVEN_UP, "failed, then forgotten")
 _DROPPED = "missed; see catch_up"
 # A wake that is further off than this is not one that an upstream task has brought forward.
 _SOON = 2 * SECOND
@@ -28,6 +29,7 @@ class Lineage:
         self._leases = {}  # by task and token
         self._succeeded = defaultdict(dict)  # by task and slice: when it last did, and under which token
         self._skipped = defaultdict(dict)  # by task and slice: the latest reason
+        self._given_up = {}  # by task and slice: when it last was
         self._edges = defaultdict(dict)  # by dependent and upstream task: since when the one has named the other
         # A claim reads the upstream tasks after the dependent's last write, so it must know what was true by then.
         self._known = defaultdict(dict)
@@ -74,6 +76,8 @@ class Lineage:
         elif line.token is None:
             for slice in range(line.slice, (line.last or line.slice) + 1, SECOND):
                 self._skipped[record.id][slice] = line.reason
+                if line.reason == _GIVEN_UP:
+                    self._given_up[record.id, slice] = order
             if line.reason == _DROPPED and line.slice in self._slices(record.id):
                 start = self._window_start(record, line.slice)
                 if cause := self._known_cause(record, start, line.slice):
@@ -153,9 +157,11 @@ class Lineage:
             if slice in self._skipped[record.id] or any(span.first <= slice <= span.last for span in _open(record)):
                 continue
             lease = self._leases[record.id, token]
+            # A user may give up the refresh of a slice while its earlier run goes on, and that run may yet succeed.
+            settled = max(lease.order, self._given_up.get((record.id, slice), 0))
             for id in [id for id, since in self._edges[record.id].items() if since < lease.order]:
                 for input in sorted(self._inputs(id, lease.start, slice)):
-                    if self._succeeded[id].get(input, (0,))[0] > lease.order:
+                    if self._succeeded[id].get(input, (0,))[0] > settled:
                         detail = f"{self._at(slice)} last ran before {id} {self._at(input)} succeeded"
                         self._witness.report("stale", record.id, detail)
 
