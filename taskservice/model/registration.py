@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from . import jobs, links, spans, timeline, turns
-from .record import REPLAY, Backoff, Definition, Record, Replacement
+from .record import REPLAY, Backoff, Definition, Pipeline, Record, Replacement
 from .runs import end_expired_lease, settle
 
 _ALWAYS_RETRY = Backoff(2**62, 0, 1, 0, 0)
@@ -24,6 +24,7 @@ class Request(Struct, frozen=True, array_like=True, gc=False):
     generated_id: bool = False
     replaces: bool = False
     trace: str | None = None
+    pipeline: Pipeline | None = None  # what its record starts with, if it is new
 
 
 def register(record: Record | None, request: Request, now: int) -> Record | None:
@@ -75,7 +76,9 @@ def _create(request: Request, now: int) -> Record:
     record = Record(
         request.id, now, request.queue, request.handler, request.definition, request.payload, request.rank, now
     )
-    if request.definition.after:
+    if request.pipeline:
+        record.pipeline = request.pipeline
+    elif request.definition.after:
         links.update(record, stamp=now)
     if request.definition.schedule is None:
         jobs.set_time(record, request.time)

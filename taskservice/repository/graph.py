@@ -1,11 +1,14 @@
 """Checking the `after` of tasks that are about to be stored."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
-from ..model.record import Definition
+from msgspec.structs import replace
+
+from ..model.record import Definition, Link, Pipeline
 from ..model.registration import Request
 from ..model.schedule import Schedule
 from ..runtime.logs import about, log
@@ -55,8 +58,9 @@ def warn_of_split_windows(ids: Iterable[str], known: Mapping[str, Definition], n
 
 
 def check_for_cycles(definitions: dict[str, Definition]) -> None:
+    after = {id: definition.after for id, definition in definitions.items() if definition.after}
     try:
-        TopologicalSorter({id: definition.after for id, definition in definitions.items()}).prepare()
+        TopologicalSorter({id: [other for other in named if other in after] for id, named in after.items()}).prepare()
     except CycleError as error:
         path = [repr(id) for id in reversed(error.args[1])]
         if len(path) > _LONGEST_PATH_SHOWN:
@@ -75,6 +79,27 @@ def parents_first(requests: Sequence[Request]) -> list[list[int]]:
     for index, request in enumerate(requests):
         levels[depths.get(request.id, 0)].append(index)
     return levels
+
+
+def with_links(jobs: list[Request], now: int) -> list[Request]:
+    """The jobs of one call, with links from the parents among them to their children. That saves a write a parent.
+
+    A link to a child that is never stored is harmless, and one that a parent lacks is added with its child.
+    """
+    children: dict[str, dict[str, Link]] = defaultdict(dict)
+    link = Link(now)
+    for job in jobs:
+        for id in job.definition.after:
+            children[id][job.id] = link
+
+    def linked(job: Request) -> Request:
+        definition = job.definition
+        # A unique key stores the request too, and should stay small.
+        if definition.unique_key is not None or not (definition.after or job.id in children):
+            return job
+        return replace(job, pipeline=Pipeline(now if definition.after else 0, dependents=children.get(job.id, {})))
+
+    return list(map(linked, jobs)) if children else jobs
 
 
 def _beyond(known: dict[str, Definition], ids: Iterable[str]) -> list[str]:

@@ -105,10 +105,15 @@ def _link_new(store: Store, dependents: list[Record], named: list[str], now: int
     found = read_many(store, named)
     waits: dict[str, dict[str, Wait]] = defaultdict(dict)
     unknown: dict[str, list[str]] = defaultdict(list)
+    with_notices: list[Record] = []
     for record in dependents:
         for id in record.definition.after if record.status == "live" else ():
             if id in found and found[id].is_job == record.is_job:
-                waits[id][record.id] = inputs.first_wait(record, found[id])
+                wait = inputs.first_wait(record, found[id])
+                if not (record.is_job and links.has_link(found[id], record.id, *wait)):
+                    waits[id][record.id] = wait
+                elif links.pipeline_of(found[id]).notice:
+                    with_notices.append(found[id])
             elif not record.is_job:
                 unknown[id].append(record.id)
     UNKNOWN_UPSTREAMS.add(store, unknown)
@@ -117,7 +122,7 @@ def _link_new(store: Store, dependents: list[Record], named: list[str], now: int
         # that is rolled back is harmless, and one that is skipped here is made when the dependent is first due.
         committed = read_many(outside, list(waits))
         write_waits(outside, {id: waits.pop(id) for id in committed}, committed, now, skip_locked=True)
-    return list(write_waits(store, waits, found, now).values())
+    return [*with_notices, *write_waits(store, waits, found, now).values()]
 
 
 def _wake_waiting(store: Store, created: set[str], now: int) -> None:

@@ -15,7 +15,7 @@ from ..errors import StoreError
 from ..model.ids import Sequencer
 from ..model.record import Record
 from ..model.registration import Request
-from ..repository.graph import check_graph, parents_first
+from ..repository.graph import check_graph, parents_first, with_links
 from ..repository.upgrades import require_version_for
 from ..timing.times import Duration, duration_micros
 from .connection import Connection
@@ -114,6 +114,7 @@ class Client:
             if len(requests) == _MOST_IN_ONE_CALL:
                 raise ValueError(f"enqueue_many takes at most {_MOST_IN_ONE_CALL:,} tasks")
             requests.append(self._job(task, now, wait, replaces))
+        requests = with_links(requests, now)
         if connection is not None:
             return self.transactions.submit_many(connection, requests)
         self._connection.connect()

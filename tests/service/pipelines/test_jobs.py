@@ -1,10 +1,12 @@
 """Jobs that wait for other jobs."""
 
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 
 from taskservice import Retry, Task
+from taskservice.model import links
 from taskservice.service import components
 from taskservice.stores.protocols import DELETE
 from tests.service.jobs import process_handlers
@@ -137,3 +139,13 @@ def test_a_job_that_was_stored_before_its_parent_soon_finds_it(service, clock, r
     clock.advance(timedelta(seconds=0.2))
     service.tick()
     assert ran == ["a", "all"]
+
+
+@on("sqlite")
+def test_parents_in_the_same_call_are_written_once_and_with_their_links(service, ran):
+    store = components(service).store
+    with patch.object(links, "link", side_effect=AssertionError):
+        service.enqueue_many([part("a"), part("b"), Task("merge", id="child", after=["a", "b"])]).run()
+    assert [list(record.pipeline.dependents) for record in store.read(["a", "b"]).values()] == [["child"]] * 2
+    service.cancel("a")
+    assert service.get("child").status == "cancelled"
