@@ -24,6 +24,8 @@ from .record import Chunk, Definition, Entry, Newer, Record
 from .versions import VERSION, is_too_new, version_of_record, why_too_new
 
 _MARKER = b"\xc1fmt"  # MessagePack never uses the byte C1
+_MARKER_BYTE = _MARKER[0]
+_OWN_HEADER = _MARKER + bytes((VERSION, VERSION))
 _HEADER_SIZE = len(_MARKER) + 2
 _DEFINITION = Record.__struct_fields__.index("definition")
 _UNREADABLE = (ValueError, TypeError, msgspec.DecodeError)
@@ -58,12 +60,12 @@ def encode(record: Record) -> bytes:
 def decode(id: str, rev: int, data: bytes | None) -> Record:
     """The record in a row. A row that cannot be read becomes a corrupt record that keeps its bytes."""
     try:
-        try:
+        if not data or data[0] != _MARKER_BYTE:
             record = _decode_record(data or b"")
-        except msgspec.DecodeError:
-            if data is None or not _has_header(data):
-                raise
-            record = _decode_with_header(id, rev, bytes(data))
+        elif data[:_HEADER_SIZE] == _OWN_HEADER:
+            record = _decode_record(data[_HEADER_SIZE:])
+        else:
+            record = _decode_with_header(id, rev, bytes(data)) if _has_header(data) else _decode_record(data)
         if record.rev == rev and record.id == id:
             return record if record.status != "corrupt" else _restored(record) or record
         problem = "the record belongs to another row"

@@ -37,7 +37,7 @@ def on_outcome(record: Record, span: Span, succeeded: bool, now: int) -> None:
         changed = spans.put(pipeline.changed, Span(span.first, span.last, span.schedule, "succeeded"))
         update(record, changed=changed)
         _tell(record, lambda _: True, now + _GATHER)
-    else:
+    elif _is_awaited(pipeline):
         is_overdue = span.first < (record.latest or 0)
         _tell(record, lambda link: link.awaited is not None and (is_overdue or span.last >= link.awaited), now)
 
@@ -46,14 +46,14 @@ def on_new_schedule(record: Record, now: int) -> None:
     """Slices may now exist in windows that have run without them, and those that were awaited may never come."""
     if pipeline_of(record).dependents:
         update(record, watermark=max(pipeline_of(record).watermark, now + _GATHER))
-        _tell(record, lambda link: link.awaited is not None, now)
+        _tell(record, _has_awaited, now)
 
 
 def on_job_ended(record: Record, now: int) -> None:
     if record.status == "cancelled":
         _tell(record, lambda link: not link.to_tell, now)
-    elif record.status == "completed":
-        _tell(record, lambda link: link.awaited is not None, now)
+    elif record.status == "completed" and _is_awaited(pipeline_of(record)):
+        _tell(record, _has_awaited, now)
 
 
 def link(record: Record, waits: Mapping[str, tuple[int, int | None, int]]) -> None:
@@ -62,10 +62,11 @@ def link(record: Record, waits: Mapping[str, tuple[int, int | None, int]]) -> No
     dependents, highest = dict(pipeline.dependents), pipeline.watermark
     for id, (stamp, awaited, watermark) in waits.items():
         old = dependents.get(id) or Link(stamp)
-        times = [time for time in (old.awaited, awaited) if time is not None]
-        dependents[id] = Link(max(old.stamp, stamp), min(times, default=None), old.to_tell)
+        if old.awaited is not None and (awaited is None or old.awaited < awaited):
+            awaited = old.awaited
+        dependents[id] = Link(max(old.stamp, stamp), awaited, old.to_tell)
         highest = max(highest, watermark)
-    update(record, dependents=dependents, watermark=highest)
+    record.pipeline = replace(pipeline, dependents=dependents, watermark=highest)
 
 
 def has_link(record: Record, dependent: str, stamp: int, awaited: int | None, watermark: int) -> bool:
@@ -93,7 +94,7 @@ def mark_delivered(record: Record, notice: int) -> None:
 
 
 def is_notice_due(record: Record, now: int) -> bool:
-    return pipeline_of(record).notice != 0 and _delivery_time(record, now) <= now
+    return record.pipeline is not None and record.pipeline.notice != 0 and _delivery_time(record, now) <= now
 
 
 def wake_for_notice(record: Record, now: int) -> int | None:
@@ -106,6 +107,14 @@ def _delivery_time(record: Record, now: int) -> int:
         and any(span.kind == "backfill" and not span.held and span.due <= now for span in record.spans)
     )
     return max(pipeline_of(record).notice_at, now) if is_backfilling else now
+
+
+def _is_awaited(pipeline: Pipeline) -> bool:
+    return any(map(_has_awaited, pipeline.dependents.values()))
+
+
+def _has_awaited(link: Link) -> bool:
+    return link.awaited is not None
 
 
 def _tell(record: Record, is_concerned: Callable[[Link], bool], by: int) -> None:

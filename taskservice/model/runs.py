@@ -178,8 +178,10 @@ def settle(record: Record, now: int) -> Record:
 
 
 def _settle_pipeline(record: Record, now: int) -> None:
-    if record.is_job:
+    if record.status != "live" and record.is_job:
         links.on_job_ended(record, now)
+    if (pipeline := record.pipeline) is None or (pipeline.recheck_at is None and not pipeline.notice):
+        return
     if is_held(record) and (record.status != "live" or not (record.is_job or any(s.held for s in record.spans))):
         links.update(record, recheck_at=None)
     if record.lease:

@@ -54,16 +54,10 @@ class Claimer:
         self.taker = Taker(context, leases, estimates, guard, reporter, self._gate, self._suspects)
         self.finder = Finder(context, membership, estimates, self._usable, leases_ahead)
 
-    def follow_up(self, written: list[Record]) -> None:
+    def follow_up(self, written: list[Record], by_claim: bool = False) -> None:
         """Tell the dependents of these records what has happened, and line up the work that is then due."""
-        if not written:
-            return
-        now = self._context.clock.micros()
-        told = self._gate.follow_up(written, now)
-        self.finder.hurry({record.queue for record in told})
-        for record in {record.id: record for record in [*written, *told]}.values():
-            if record.wake is not None and record.wake <= now and self._is_offered(record):
-                self.finder.offer(self._queues[record.queue], record, min(record.wake, self._cutoff or now))
+        if written:
+            self._line_up(written, self._gate.follow_up(written, self._context.clock.micros(), by_claim))
 
     def next_look(self) -> float:
         """When there may next be something to claim, by the monotonic clock."""
@@ -82,7 +76,8 @@ class Claimer:
         self._cutoff, self._queues = cutoff, queues
         if context.pauses:
             self.finder.keep_only(queues)
-        self.finder.hurry(self._gate.deferrals.update(self._leases.held))
+        if released := self._gate.look_again(self._leases.held):
+            self._line_up([], released)
         chosen = self._choose(dict(queues), capacity, now, cutoff is None) if context.handlers else []
         if chosen:
             with writing:
@@ -205,7 +200,16 @@ class Claimer:
             self._membership.note_progress(queue_name, handler, now)
         # Work that is not quite due, such as a lease about to expire, waits for the next poll.
         self.finder.hurry({choice.queue.name for choice in chosen if choice.hints[0].wake <= now})
-        self.follow_up(taken.in_pipelines)
+        self.follow_up(taken.in_pipelines, by_claim=True)
+
+    def _line_up(self, written: list[Record], dependents: list[Record]) -> None:
+        now = self._context.clock.micros()
+        self.finder.hurry({record.queue for record in dependents})
+        newest = {record.id: record for record in [*written, *dependents]}
+        due = [one for one in newest.values() if one.wake is not None and one.wake <= now and self._is_offered(one)]
+        self._gate.expect(due)
+        for record in due:
+            self.finder.offer(self._queues[record.queue], record, min(record.wake or 0, self._cutoff or now))
 
     def _is_offered(self, record: Record) -> bool:
         """A dependent is, to spare it the wait for a poll. Under `tick`, so is a task that has more slices to run."""

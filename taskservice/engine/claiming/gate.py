@@ -2,12 +2,14 @@
 
 The order matters. The dependent is read, then its upstream tasks, and the claim applies only if the dependent is still
 as it was read. An upstream task that settles in between revises the dependent, so no hold outlives its cause.
+A record that this node has just written serves as a read, if it keeps to that order.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+
+from msgspec import Struct
 
 from ...api.run import Inputs
 from ...model import edits, inputs, links, parents, runs
@@ -21,14 +23,16 @@ from ..guard import Guard
 from .deferrals import Deferrals
 
 _MOST_WARNED = 10_000
+# What a node knows of a task that it has lined up is used for this long. After that, the claim reads the store.
+_KNOWN_FOR = 0.5
 
 
-@dataclass(slots=True)
-class Verdict:
+class Verdict(Struct, gc=False):
     """What a claim needs to know of the upstream tasks of one revision of a record."""
 
     record: Record
-    upstreams: dict[str, Record]
+    upstreams: Mapping[str, Record]
+    is_clear: bool = False  # see `inputs.is_clear`
 
     def cancel(self, now: int) -> Record | None:
         """The job, cancelled, if one of its parents can never succeed."""
@@ -40,9 +44,19 @@ class Verdict:
         return partial(_hold, self.upstreams)
 
     def inputs(self, leased: Record) -> Inputs:
+        if self.is_clear:
+            return Inputs()
         if leased.is_job:
             return Inputs(results={id: self.upstreams[id].result for id in leased.definition.after})
         return Inputs(missing=inputs.missing(leased, self.upstreams))
+
+
+class Known(Struct, gc=False):
+    """A task that this node has lined up, as it last saw it."""
+
+    record: Record
+    until: float  # by the monotonic clock
+    verdict: Verdict | None = None
 
 
 class Gate:
@@ -51,7 +65,30 @@ class Gate:
         self._guard = guard
         self._may_defer = may_defer
         self._warned: set[str] = set()
+        self._known: dict[str, Known] = {}
         self.deferrals = Deferrals(context)
+
+    def expect(self, records: Iterable[Record]) -> None:
+        """These are lined up. Keeping them spares their claims a read."""
+        until, known = self._context.clock.monotonic() + _KNOWN_FOR, self._known
+        for record in records if self._may_defer else ():
+            if record.id not in known or known[record.id].record is not record:
+                known[record.id] = Known(record, until)
+
+    def take_known(self, ids: Iterable[str]) -> list[Known]:
+        if not self._known:
+            return []
+        now = self._context.clock.monotonic()
+        return [known for id in ids if (known := self._known.pop(id, None)) and now < known.until]
+
+    def defer(self, records: Iterable[Record], nearby: Callable[[str], Record | None], now: int) -> list[Record]:
+        """Put off those that wait for a task that the node has at hand, without a read. Returns the others."""
+
+        def find(id: str) -> Record | None:
+            return nearby(id) or deferrals.records.get(id) or (self._known[id].record if id in self._known else None)
+
+        deferrals = self.deferrals
+        return [record for record in records if not (self._may_defer and deferrals.defers(record, find, now))]
 
     def examine(self, records: list[Record], now: int) -> tuple[dict[str, Verdict], set[str]]:
         """A verdict for each record that may be claimed or held now, and the ids that have a locked upstream task."""
@@ -60,9 +97,13 @@ class Gate:
         found |= self._await_unknown(records, found)
         waits: dict[str, dict[str, Wait]] = defaultdict(dict)
         needs: dict[str, set[str]] = {}
+        clear: set[str] = set()
 
         def note_waits(id: str, record: Record) -> None:
-            if not (self._may_defer and self.deferrals.defers(record, found, now)):
+            if inputs.is_clear(record, found):
+                clear.add(id)
+            # Each end of a job's wait costs a read of all its parents, so one that has been read for is stored as held.
+            elif record.is_job or not (self._may_defer and self.deferrals.defers(record, found.get, now)):
                 wanted = _waits(record, found, runs.claim_time(record, now))
                 needs[id] = {other for other, wait in wanted.items() if not links.has_link(found[other], id, *wait)}
                 for other in needs[id]:
@@ -74,15 +115,44 @@ class Gate:
         written = pipelines.write_waits(store, waits, found, now, skip_locked=True)
         # An upstream task that moved on before the write may already have passed the slice that is awaited.
         moved = {id for id in waits if id not in written or not _is_as_read(written[id], found[id])}
-        ready = {id for id, upstreams in needs.items() if upstreams.isdisjoint(moved)}
+        ready = clear | {id for id, upstreams in needs.items() if upstreams.isdisjoint(moved)}
         locked = {id for id, upstreams in needs.items() if not upstreams <= written.keys()}
-        return {record.id: Verdict(record, found) for record in records if record.id in ready}, locked
+        return {one.id: Verdict(one, found, one.id in clear) for one in records if one.id in ready}, locked
 
-    def follow_up(self, records: Iterable[Record], now: int) -> list[Record]:
-        """After writing these records: tell their dependents. Returns those that were told."""
-        upstreams = [record for record in records if record.pipeline is not None]
-        self.deferrals.release(upstreams)
-        return pipelines.deliver(self._context.store, upstreams, now, skip_locked=True)
+    def follow_up(self, records: list[Record], now: int, by_claim: bool) -> list[Record]:
+        """After writing these records: returns their dependents that were released from a wait in memory, or told."""
+        upstreams = {record.id: record for record in records if record.pipeline}
+        told = pipelines.deliver(self._context.store, records, now, skip_locked=True)
+        released = self.deferrals.release(upstreams, now)
+        # A claim reads dependents and writes their upstream tasks in no particular order.
+        if not by_claim:
+            self._judge(released, upstreams, now)
+        return released + told
+
+    def look_again(self, running: Iterable[str]) -> list[Record]:
+        """Returns the tasks whose wait in memory is over. `running` has the tasks that this node holds."""
+        clock = self._context.clock
+        if self._known:
+            monotonic = clock.monotonic()
+            self._known = {id: known for id, known in self._known.items() if monotonic < known.until}
+        expired, upstreams = self.deferrals.look(running, self._known)
+        if not upstreams:
+            return expired
+        released = self.deferrals.release(upstreams, now := clock.micros())
+        self._judge(released, upstreams, now)
+        return expired + released
+
+    def _judge(self, released: list[Record], upstreams: Mapping[str, Record], now: int) -> None:
+        """Give verdicts ahead of the claim. The upstream tasks must have been read or written after the others."""
+        until = self._context.clock.monotonic() + _KNOWN_FOR
+
+        def judge(id: str, record: Record) -> None:
+            if inputs.is_clear(record, upstreams):
+                self._known[id] = Known(record, until, Verdict(record, upstreams, True))
+
+        guarded = self._guard.wrap(judge, now)
+        for record in released:
+            guarded(record.id, record)
 
     def _await_unknown(self, records: list[Record], found: dict[str, Record]) -> dict[str, Record]:
         """Ask to be woken when a task is created. Returns those that were created before the request was stored."""
@@ -106,7 +176,7 @@ def is_gated(record: Record) -> bool:
     return bool(record.definition.after) and record.status == "live"
 
 
-def _hold(upstreams: dict[str, Record], record: Record, now: int) -> None:
+def _hold(upstreams: Mapping[str, Record], record: Record, now: int) -> None:
     (parents if record.is_job else inputs).hold(record, upstreams, now)
 
 
@@ -115,7 +185,8 @@ def _waits(record: Record, found: dict[str, Record], now: int) -> dict[str, Wait
         upstreams = filter(None, (inputs.usable(found.get(id)) for id in record.definition.after))
         return {upstream.id: inputs.wait_on(record, upstream, now) for upstream in upstreams}
     stamp, awaited = links.pipeline_of(record).stamp, parents.awaited(record, found)
-    return {id: Wait(stamp, 0 if id == awaited else None, 0) for id in record.definition.after if id in found}
+    plain = Wait(stamp, None, 0)
+    return {id: Wait(stamp, 0, 0) if id == awaited else plain for id in record.definition.after if id in found}
 
 
 def _is_as_read(written: Record, read: Record) -> bool:

@@ -75,13 +75,17 @@ class Taker:
         choices = {hint.id: choice for choice in chosen for hint in choice.hints if hint.id not in leases.held}
         round = _Round(choices, context.clock.micros(), context.clock.monotonic(), horizon)
         self._in_doubt = list(choices)
-        changes = self._write(round, choices, known)
+        changes = self._first_write(round, known)
+
+        def nearby(id: str) -> Record | None:
+            return changes[id].after if id in changes else leases.held[id].record if id in leases.held else None
+
         # A task in the middle of a chain is revised when the one after it asks to be told, and is examined again.
         for _ in range(_EXAMINATIONS):
             gated, round.gated = round.gated, {}
-            if not gated:
+            if not gated or not (records := self._gate.defer(gated.values(), nearby, round.now)):
                 break
-            verdicts, locked = self._gate.examine(list(gated.values()), round.now)
+            verdicts, locked = self._gate.examine(records, round.now)
             round.verdicts |= verdicts
             for id in (*verdicts, *locked):
                 changes.pop(id, None)  # absent if it was gated on a guess, and then found locked
@@ -95,6 +99,20 @@ class Taker:
         leases.start(calls)
         self._in_doubt = []
         return Taken(calls, changes, locked, in_pipelines)
+
+    def _first_write(self, round: _Round, guesses: Mapping[str, Record]) -> dict[str, Change]:
+        """It leaves out the tasks that are known to need a verdict first, of which it would only be a read."""
+        if not (lined_up := self._gate.take_known(round.choices)):
+            return self._write(round, round.choices, guesses)
+        guesses, decide = dict(guesses), self._guard.wrap(partial(self._decide, round), round.now)
+        for known in lined_up:
+            record = known.record
+            if known.verdict:
+                round.verdicts[record.id], guesses[record.id] = known.verdict, record
+            elif record.rev >= round.choices[record.id].hints[0].rev:
+                decide(record.id, record)
+        unread = {id: Change(record, record) for id, record in round.gated.items()}
+        return unread | self._write(round, [id for id in round.choices if id not in unread], guesses)
 
     def _write(self, round: _Round, ids: Iterable[str], known: Mapping[str, Record]) -> dict[str, Change]:
         decide = self._guard.wrap(partial(self._decide, round), round.now)
@@ -114,9 +132,10 @@ class Taker:
                 if runs.is_claimable(record, now, horizon):
                     round.gated[id] = record
                 return None
-            if cancelled := verdict.cancel(now):
-                return cancelled
-            hold = verdict.hold
+            if not verdict.is_clear:
+                if cancelled := verdict.cancel(now):
+                    return cancelled
+                hold = verdict.hold
         expiry = choice.lease_until or now + self._context.lease
         new = runs.claim(record, self._context.node, now, horizon, expiry, queue.retry, hold)
         if new is None or new.lease is None or queue.batch_size:

@@ -63,6 +63,7 @@ def _never_cancel_children():
 
 MUTANTS = [
     Mutant("a slice is held for its inputs", returning(inputs, "blocked", []), CALM),
+    Mutant("a slice is clear only if its inputs succeeded", returning(inputs, "_has_succeeded", True), CALM),
     Mutant("a held slice is woken by its input", returning(inputs, "look_again"), CALM),
     Mutant("a backfill leaves a notice", wrapped(links, "on_outcome", _forget_backfills), 1_000_004),
     Mutant("a notice owes its slices again", returning(inputs, "to_refresh", []), 1_000_004),
