@@ -55,3 +55,22 @@ def test_a_round_finds_an_old_task_and_drops_only_those_that_are_gone(watcher, c
     for _ in range(8):
         found = watcher.poll()
     assert found == ["buried", *(f"old{n:02}" for n in range(40) if n != 20), "new"]
+
+
+def test_after_a_bulk_enqueue_polls_are_short_and_a_slow_writer_is_still_found(watcher, clock, monkeypatch):
+    monkeypatch.setattr(lane_sweep.LaneSweep, "read", lambda *_: ([], set()))
+    ranked, sizes, then = watcher.store.ranked, [], clock.micros()
+
+    def slow(*arguments):
+        hints = ranked(*arguments)
+        sizes.append(len(hints))
+        clock.advance(len(hints) / 100)
+        return hints
+
+    monkeypatch.setattr(watcher.store, "ranked", slow)
+    add(watcher.store, *(job(f"bulk{n:02}", then, now=then, group="big") for n in range(40)))
+    watcher.poll()
+    add(watcher.store, job("slow", then, now=then, priority=1))
+    assert "slow" not in watcher.poll(0.6)
+    assert watcher.poll(3)[0] == "slow"
+    assert sizes == [40, 0, 41]

@@ -24,6 +24,8 @@ from .sharing import HEAD_START
 MOST_RANKED = 500_000
 # A poll for what is new reaches back this far, for writers that are slow or whose clocks are behind.
 _OVERLAP = 3 * SECOND
+# Just after a bulk enqueue that is costly. Then only some polls do, and the others reach back this far.
+_SHORT_OVERLAP, _LONGEST_SHORT_POLLING = SECOND // 4, 3.0
 # How many times as long as it took a read rests: one of the whole lane, one that found stale hints, and a poll.
 _SCAN_REST, _STALE_REST, _POLL_REST = 50, 10, 4
 _IDLE_POLL_REST = 30
@@ -42,10 +44,12 @@ class RankedBacklog:
         self._ranking = Ranking()
         self._poll_at = self._scanned_at = self._cost_a_hint = 0.0
         self._polled_through: int | None = None
+        self._overlapped_through, self._overlap_at = 0, 0.0  # the last poll with the whole overlap, and the next
         self._has_news = self._has_stale = self._was_outdated = False
         self._offers: set[str] = set()
         self._unconfirmed: dict[tuple[str, int], float] = {}  # by task and revision: when to try such a hint again
-        self._sharing: tuple[object, ...] = ()
+        self._sharing: tuple[int, bool] | None = None
+        self._handlers = context.handlers
         pages = context.store.lane_pages
         self._sweep = pages and LaneSweep(context, pages, queue, _SCAN_REST, MOST_RANKED)
 
@@ -71,19 +75,24 @@ class RankedBacklog:
 
     def refresh(self, queue: Queue, now: int, ahead: bool) -> None:
         context, clock = self._context, self._context.clock
-        began = clock.monotonic()
+        began, handlers = clock.monotonic(), context.handlers
         is_cheap = self._cost_a_hint * len(self) < 0.002
         if began < self._poll_at and not (self._has_news and (is_cheap or not ahead or queue.group_concurrency == 1)):
             return
         self._has_news = False
-        sharing = self._membership.size, queue.limits_groups, context.handlers
+        if (sharing := (self._membership.size, queue.limits_groups)) != self._sharing:
+            self._sharing = sharing
+            self._add(queue, self._ranking.hints())
         rest = self._cost_a_hint * len(self) * (_STALE_REST if self._has_stale else _SCAN_REST)
         # Each stale hint costs a claim, so those are not left to the slow sweep.
         sweep = self._sweep if ahead and len(self) > PAGE and not self._has_stale else None
         is_rested = sweep is None and began >= self._scanned_at + rest
-        is_whole = self._polled_through is None or sharing != self._sharing or is_rested
-        since = None if is_whole or self._polled_through is None else min(self._polled_through, now) - _OVERLAP
-        hints = context.store.ranked(self._queue, context.handlers, since, now + AHEAD * ahead, MOST_RANKED)
+        is_whole = self._polled_through is None or handlers != self._handlers or is_rested
+        # A group's order rests on seeing a slow writer's job before the one after it.
+        is_short = not is_whole and ahead and began < self._overlap_at and queue.group_concurrency != 1
+        through = (self._polled_through or 0) if is_short else self._overlapped_through
+        since = None if is_whole else min(through, now) - (_SHORT_OVERLAP if is_short else _OVERLAP)
+        hints = context.store.ranked(self._queue, handlers, since, now + AHEAD * ahead, MOST_RANKED)
         due = [hint for hint in hints if hint.wake <= now]
         if self._unconfirmed:
             self._unconfirmed = {key: at for key, at in self._unconfirmed.items() if at > began}
@@ -92,7 +101,10 @@ class RankedBacklog:
             self._ranking.keep_only({hint.id for hint in due} | self._offers)
         self._add(queue, due)
         ended = clock.monotonic()
-        self._polled_through, self._sharing = now, sharing
+        self._polled_through, self._handlers = now, handlers
+        if not is_short:
+            short_polling = min((ended - began) * _POLL_REST, _LONGEST_SHORT_POLLING) * (len(hints) > PAGE)
+            self._overlapped_through, self._overlap_at = now, ended + short_polling
         pause = context.store.idle_poll * context.poll_factor
         if is_whole:
             self._scanned_at, self._has_stale, self._cost_a_hint = ended, False, (ended - began) / max(len(due), 100)

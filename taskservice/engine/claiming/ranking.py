@@ -48,6 +48,9 @@ class Ranking:
     def ids(self) -> KeysView[str]:
         return self._places.keys()
 
+    def hints(self) -> list[Due]:
+        return [hint for line in self._lines.values() for hint in line.values()]
+
     def next_wakeup(self) -> float:
         return self._wakeups[0][0] if self._wakeups else float("inf")
 
