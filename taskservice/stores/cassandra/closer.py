@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from ...model.limits import RANKED
 from ...model.record import Record
 from ...model.versions import is_too_new
 from ...runtime.logs import about, log
@@ -21,6 +22,7 @@ _RUNNERS_HEAD_START = 2
 # The owner of a partition in a large bucket has this many before another node reads it in order to close it.
 _OWNERS_HEAD_START = 5
 _LONGEST_BACKOFF = 30.0
+_FEW_POINTERS = 100
 # How long a pointer may be ahead of its record before its writer is taken for dead.
 _UPDATE_WAIT = 10 * SECOND
 _CREATE_WAIT = 600 * SECOND
@@ -93,9 +95,18 @@ class Closer:
             if partition[0] <= scanner.cursor and state.revisit_at <= now and self._is_closable(partition, state):
                 if len(partitions) == _PARTITIONS_A_PASS:
                     return partitions, True
-                if state.pages or not (crowded or self._is_left_unread(partition)):
+                if self._is_held_open(state):
+                    self._back_off(state)
+                elif state.pages or not (crowded or self._is_left_unread(partition)):
                     partitions.append(partition)
         return partitions, False
+
+    def _is_held_open(self, state: OpenPartition) -> bool:
+        """A limit can hold ranked tasks for hours. After one look, their partition waits for the longest backoff."""
+        scanner = self._scanner
+        is_large = scanner.queue.endswith(RANKED) and len(state.pointers) > _FEW_POINTERS
+        is_between_looks = 1 < state.backoff < _LONGEST_BACKOFF
+        return is_large and is_between_looks and scanner.hints.awaits_claim(state.pointers[-1], self._clock.micros())
 
     def _is_left_unread(self, partition: Partition) -> bool:
         """Reading a burst in order to close it would undo what its rationing has saved."""
@@ -149,9 +160,12 @@ class Closer:
         done = {id(pointer): pointer for pointer in examined if id(pointer) not in waiting}
         self._scanner.hints.retire(done.values())
         state.pointers = [pointer for pointer in state.pointers if id(pointer) not in done]
+        self._back_off(state)
+        return not state.pointers
+
+    def _back_off(self, state: OpenPartition) -> None:
         state.revisit_at = self._clock.monotonic() + state.backoff
         state.backoff = min(state.backoff * 2, _LONGEST_BACKOFF)
-        return not state.pointers
 
     def _repair(self, pointers: Sequence[Pointer], served: Collection[str]) -> set[int]:
         """Make these pointers unnecessary. Returns the identities of those that must stay."""

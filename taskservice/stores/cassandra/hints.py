@@ -13,6 +13,7 @@ _MOST_OBSERVATIONS = 4096  # losing one costs a read
 _REMEMBER_INDEXED = 20.0
 _MOST_INDEXED = 150_000
 _SOON = 2 * SECOND
+_KEPT_RECENT = 6 * SECOND  # one poll of a ranked lane may reach this much further back than the one before it
 
 # A revision that this process stored, with its pointer and listing row, and the record's first signature.
 Indexed = tuple[int, bytes]
@@ -35,6 +36,9 @@ class Hints:
         self._clock = clock
         self._newest: dict[str, Pointer] = {}
         self._fallbacks: dict[str, Pointer] = {}
+        # For a ranked lane, the tasks whose newest pointer may wake or have been written after `_recent_since`.
+        self._recent: dict[str, None] | None = None
+        self._recent_since = 0
         self._backoffs: dict[str, tuple[float, float]] = {}  # when to offer the task again, and the last delay
         self._indexed: dict[str, Indexed] = {}
         self._indexed_earlier: dict[str, Indexed] = {}
@@ -51,6 +55,8 @@ class Hints:
         for pointer in pointers:
             if pointer.handler not in self.handlers or self.is_superseded(pointer):
                 continue
+            if self._recent is not None:
+                self._recent[pointer.id] = None
             hint = self._newest.setdefault(pointer.id, pointer)
             if hint is pointer:
                 continue
@@ -68,14 +74,14 @@ class Hints:
                 del self._newest[id]
                 self._backoffs.pop(id, None)
                 if fallback := self._fallbacks.pop(id, None):
-                    self._newest[id] = fallback
+                    self._replace(fallback)
             elif self._fallbacks.get(id) is pointer:
                 del self._fallbacks[id]
 
     def confirm(self, pointer: Pointer) -> None:
         """The closer has just read this pointer's record and found it due, which overrides all that was believed."""
         if pointer.handler in self.handlers:
-            self._newest[pointer.id] = pointer
+            self._replace(pointer)
             for beliefs in (self._fallbacks, self._backoffs, self._indexed, self._indexed_earlier):
                 beliefs.pop(pointer.id, None)
 
@@ -122,7 +128,7 @@ class Hints:
         now, backoffs = self._clock.micros(), self._backoffs
         found: dict[str, Due] = {
             hint.id: hint
-            for hint in self._newest.values()
+            for hint in self._candidates(since)
             if (hint.rev > since or hint.wake > since) and hint.wake <= horizon
         }
         for id, (offer_at, _) in backoffs.items():
@@ -138,6 +144,8 @@ class Hints:
         now = self._clock.monotonic()
         if now - self._indexed_since > _REMEMBER_INDEXED or len(self._indexed) > _MOST_INDEXED:
             self._indexed_earlier, self._indexed, self._indexed_since = self._indexed, {}, now
+        if self._recent and len(self._recent) > 2 * len(self._newest) + _MOST_OBSERVATIONS:
+            self._recent = None  # only a poll trims it, and a node whose workers are all busy makes none
         soon = self._clock.micros() + _SOON
         newest, fallbacks, backoffs = self._newest, self._fallbacks, self._backoffs
         while self.observations:
@@ -158,9 +166,26 @@ class Hints:
                     continue
                 # A later wake time needs no hint yet: its pointer is still to be loaded, unless it was the fallback.
                 if mine and record.wake is not None and (record.lease or record.wake <= soon or fallback):
-                    newest[id] = self._pointer_to(record)
+                    self._replace(self._pointer_to(record))
                 elif hint:
                     del newest[id]
+
+    def _replace(self, pointer: Pointer) -> None:
+        self._newest[pointer.id] = pointer
+        if self._recent is not None:
+            self._recent[pointer.id] = None
+
+    def _candidates(self, since: int) -> Iterable[Pointer]:
+        """At least the pointers that wake or were written after `since`, without a pass over an old backlog."""
+        if since < 0:
+            return self._newest.values()
+        floor = since - _KEPT_RECENT
+        pointers: Iterable[Pointer] = self._newest.values()
+        if self._recent is not None and since >= self._recent_since:
+            floor, pointers = max(floor, self._recent_since), filter(None, map(self._newest.get, self._recent))
+        recent = [hint for hint in pointers if hint.rev > floor or hint.wake > floor]
+        self._recent, self._recent_since = {hint.id: None for hint in recent}, floor
+        return recent
 
     def _await_record(self, hint: Pointer, record: Record | None, now: float) -> None:
         """The hint is ahead of its record: the task was deleted, or the writer is slow or dead."""

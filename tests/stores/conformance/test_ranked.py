@@ -103,3 +103,13 @@ def test_pages_miss_no_task_among_equal_times_and_ranks(store):
         found += hints
     assert [hint.id for hint in found] == [record.id for record in jobs]
     assert {hint.id for hint in pages.newest_ranked("default", ["work"], NOW + 1, 4)} == {r.id for r in jobs[-4:]}
+
+
+def test_since_may_move_on_and_then_go_back(store, make_store, clock):
+    writer = make_store()
+    for seconds in (0, 20, 40):
+        clock.advance(20 * bool(seconds))
+        now = NOW + seconds * SECOND
+        add(writer, job(f"at {seconds}", now, now=now, group="a"))
+        assert ranked_ids(store, now, since=now - SECOND) == {f"at {seconds}"}
+    assert ranked_ids(store, now, since=NOW + SECOND) == {"at 20", "at 40"}
