@@ -11,6 +11,7 @@ from . import sharing
 
 # Work is leased this long before it is due, so that the store adds nothing to its lateness.
 AHEAD = 100_000
+FEWEST_HINTS = 32  # that a poll asks for
 # While work arrives from other processes, a queue is polled this often, until none has for this long.
 _BRISK_POLL, _BRISK_FOR = 0.02, 3.0
 # A long backlog is kept without polling for as long as a quick node needs to get through it.
@@ -26,6 +27,7 @@ class Backlog:
         self._has_news = self._is_routine = False
         self._surprised_at = float("-inf")
         self._batches_sought = 2
+        self.awaits_first_burst = False
         self._offers: dict[str, Due] = {}
         # Each item is one call of a handler: a hint, or a batch of them.
         self.calls: deque[list[Due]] = deque()
@@ -65,7 +67,7 @@ class Backlog:
         self.calls.clear()
         if queue.batch_size:
             return queue.batch_size * self._batches_sought
-        return max(min(wanted, queue.max_concurrency or wanted), 32) * self._membership.size
+        return max(min(wanted, queue.max_concurrency or wanted), FEWEST_HINTS) * self._membership.size
 
     def fill(self, queue: Queue, hints: list[Due], now: int, lead: int) -> int | None:
         """Take a poll's hints, up to `lead` ahead of their time. Returns how long until more of them can be claimed."""

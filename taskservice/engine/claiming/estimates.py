@@ -61,6 +61,9 @@ class Estimates:
         if records:
             self._typical_size = sum(len(record.payload) for record in records) // len(records)
 
+    def has_timed(self, handler: str) -> bool:
+        return handler in self._samples
+
     def size(self, hint: Due) -> int:
         """A hint that a version-1 process wrote does not say."""
         return hint.size or self._typical_size

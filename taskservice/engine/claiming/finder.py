@@ -11,7 +11,7 @@ from ...stores.protocols import Due
 from ...timing.times import SECOND
 from ..cluster.membership import Membership
 from ..context import VISITING_TIME, NodeContext
-from .backlog import AHEAD, Backlog, batch_wait_ends
+from .backlog import AHEAD, FEWEST_HINTS, Backlog, batch_wait_ends
 from .estimates import Estimates
 from .ranked_backlog import RankedBacklog
 from .ranking import Room
@@ -138,6 +138,14 @@ class Finder:
                 return now
         return min(batch_wait_ends(queue, oldest) or now + SECOND, now + SECOND)
 
+    def _is_first_burst(self, hints: list[Due], now: int) -> bool:
+        """Whether many tasks are about to fall due together, for a handler that this node has yet to time.
+
+        The node cannot lease them ahead, but it can read them while it waits.
+        """
+        is_dense = len(hints) >= FEWEST_HINTS and now < hints[0].wake == hints[FEWEST_HINTS - 1].wake
+        return is_dense and not self._estimates.has_timed(hints[0].handler)
+
     def _poll(self, queues: Sequence[Queue], now: int, wanted: int, spare: int, ahead: bool) -> list[Queue]:
         """Returns the queues that need a wider poll."""
         context = self._context
@@ -148,6 +156,8 @@ class Finder:
         for queue in queues:
             if queue.max_concurrency and ahead:
                 limits[queue.name] += min(self._estimates.calls_behind(queue), wanted)
+            if self.backlogs[queue.name].awaits_first_burst:
+                limits[queue.name] = max(limits[queue.name], _HINTS_A_POLL // len(queues))
         if index := context.store.index_upkeep:
             for queue in queues:
                 is_strict = queue.batch_size or queue.max_concurrency == 1
@@ -164,6 +174,7 @@ class Finder:
                 # Twice the time of the write, because the records are read first.
                 lead = AHEAD + int(len(hints) * 2 * self._estimates.write_cost * SECOND)
                 wait = backlog.fill(queue, hints, now, min(lead, longest))
+                backlog.awaits_first_burst = not queue.has_limits and self._is_first_burst(hints, now)
             elif backlog.fill_batches(queue, queue.batch_size, hints[: limits[queue.name]], now):
                 again.append(queue)
             backlog.end_poll(now, began, wait)
