@@ -23,3 +23,24 @@ def test_only_new_work_makes_a_node_poll_briskly(service, monkeypatch, age, paus
     backlog = finder.backlogs["default"]
     backlog.calls.clear()
     assert backlog.next_poll() == pytest.approx(100 + pause)
+
+
+@on("sqlite")
+@pytest.mark.parametrize(("gap", "is_timed", "is_wide"), [(0, False, True), (0, True, False), (1000, False, False)])
+def test_only_a_burst_for_an_untimed_handler_widens_a_poll(service, monkeypatch, gap, is_timed, is_wide):
+    context, asked = components(service).context, []
+    now = context.clock.micros()
+
+    def due(limits, handlers, horizon):
+        asked.append(limits["default"])
+        return {"default": [Due(str(n), "work", now + SECOND // 2 + n * gap, n) for n in range(limits["default"])]}
+
+    monkeypatch.setattr(context.store, "due", due)
+    membership = Membership(context, True)
+    estimates = Estimates(context, membership)
+    monkeypatch.setattr(estimates, "has_timed", lambda handler: is_timed)
+    finder = Finder(context, membership, estimates, lambda: bool, is_paced=True)
+    for _ in range(2):
+        finder.hurry()
+        finder.refresh([Queue("default")], now, 16, 0, ahead=True, hasty=True)
+    assert asked == [32, 16_384 if is_wide else 32]
