@@ -57,7 +57,9 @@ def is_clear(record: Record, upstreams: Upstreams) -> bool:
     That slice may then be claimed without `hold` or a new link, and misses nothing. Later ones are judged in turn.
     """
     slice, definition, pipeline = record.next, record.definition, record.pipeline
-    if slice is None or pipeline is None or record.spans or record.current or definition.catch_up is not None:
+    if slice is None or pipeline is None or record.spans or record.current:
+        return False
+    if definition.catch_up is not None or pipeline.unmet:
         return False
     start = timeline.window_start(record, slice, definition.schedule)
     for id in definition.after:
@@ -93,12 +95,14 @@ def first_wait(record: Record, upstream: Record) -> Wait:
 def wait_on(record: Record, upstream: Record, now: int) -> Wait:
     stamp, _, watermark = first_wait(record, upstream)
     forced = [span.last for span in record.spans if span.kind == "trigger" and not span.is_extra]
+    forced += [last for id, _, last in links.pipeline_of(record).unmet if id == upstream.id]
     held = blocked(record, upstream, candidates(record, now))
     return Wait(stamp, _awaited(upstream, held) if held else None, max([watermark, *forced]))
 
 
 def hold(record: Record, upstreams: Upstreams, now: int) -> None:
     """In a revised record, mark what must wait. Afterwards no boundary is due, so `turns.pick` sees only spans."""
+    _note_unmet(record, upstreams)
     was_held = any(span.held for span in record.spans)
     if record.current and record.current.role != TRIGGERED and _held_ranges(record, upstreams, now, only_current=True):
         turns.put_back(record, record.current)
@@ -163,7 +167,45 @@ def to_refresh(record: Record, upstream: Record, changed: list[Span]) -> list[Sp
 
 def take_notice(record: Record, upstream: Record, now: int) -> None:
     """In a revised record, owe again the slices whose inputs have changed, and have the held ones looked at."""
-    for span in to_refresh(record, upstream, _undelivered(record, upstream)):
+    _owe_again(record, to_refresh(record, upstream, _undelivered(record, upstream)), now)
+    if links.pipeline_of(upstream).changed:
+        seen = links.pipeline_of(record).seen
+        links.update(
+            record, seen=seen | {upstream.id: max(links.pipeline_of(upstream).notice, seen.get(upstream.id, 0))}
+        )
+    look_again(record, now)
+
+
+def meet(record: Record, upstreams: Upstreams, now: int) -> bool:
+    """In a revised record, refresh the slices that ran without a task that has since been created and has run.
+
+    It had no link then, so no notice tells of those successes. It must have one now. Says whether any task was new.
+    """
+    unmet = links.pipeline_of(record).unmet
+    met = [entry for entry in unmet if entry[0] in record.definition.after and usable(upstreams.get(entry[0]))]
+    for id, first, last in met:
+        succeeded = [span for span in upstreams[id].outcomes if span.kind == "succeeded"]
+        _owe_again(record, timeline.between(to_refresh(record, upstreams[id], succeeded), first, last), now)
+    if met:
+        links.update(record, unmet=tuple(entry for entry in unmet if entry not in met))
+    return bool(met)
+
+
+def look_again(record: Record, now: int) -> None:
+    if (recheck_at := links.pipeline_of(record).recheck_at) is not None:
+        links.update(record, recheck_at=min(recheck_at, now))
+
+
+def _note_unmet(record: Record, upstreams: Upstreams) -> None:
+    after, old = record.definition.after, links.pipeline_of(record).unmet
+    forced = [span for span in record.spans if span.kind == "trigger" and not span.is_extra]
+    if forced or old:
+        new = {(id, span.first, span.last) for span in forced for id in after if not usable(upstreams.get(id))}
+        links.update(record, unmet=tuple(sorted(entry for entry in new.union(old) if entry[0] in after)))
+
+
+def _owe_again(record: Record, started: list[Span], now: int) -> None:
+    for span in started:
         if span.kind != "running" and record.current and span.holds(record.current.slice):
             record.current = None
         is_first_run = span.kind not in _STARTED and span.kind != "running" and not span.generation
@@ -174,17 +216,6 @@ def take_notice(record: Record, upstream: Record, now: int) -> None:
         record.spans = spans.merged([*extras, *rest, again])
         if record.status == "completed":
             record.status, record.since = "live", now
-    if links.pipeline_of(upstream).changed:
-        seen = links.pipeline_of(record).seen
-        links.update(
-            record, seen=seen | {upstream.id: max(links.pipeline_of(upstream).notice, seen.get(upstream.id, 0))}
-        )
-    look_again(record, now)
-
-
-def look_again(record: Record, now: int) -> None:
-    if (recheck_at := links.pipeline_of(record).recheck_at) is not None:
-        links.update(record, recheck_at=min(recheck_at, now))
 
 
 def _is_all_done(upstream: Record, through: int) -> bool:

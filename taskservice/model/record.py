@@ -164,6 +164,8 @@ class Pipeline(Struct, frozen=True, omit_defaults=True, gc=False):
     tardy: Spans = ()  # slices after that, which have succeeded late
     unreported: Spans = ()  # late slices that `on_late` has yet to get
     reported_at: int | None = None
+    # As a dependent again: an upstream task's id, and the first and last of some slices triggered while it was unknown
+    unmet: tuple[tuple[str, int, int], ...] = ()
 
 
 class Newer(Struct, frozen=True, array_like=True, gc=False):

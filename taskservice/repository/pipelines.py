@@ -127,17 +127,29 @@ def _link_new(store: Store, dependents: list[Record], named: list[str], now: int
 
 def _wake_waiting(store: Store, created: set[str], now: int) -> None:
     waiting = {id: dependents for id, dependents in UNKNOWN_UPSTREAMS.read(store).items() if id in created}
+    if not waiting:
+        return
+    ids = sorted({id for dependents in waiting.values() for id in dependents})
+    # A dependent that is paused or has ended is not claimed, so its links cannot be left to its next claim.
+    found = read_many(store, ids)
+    upstreams = read_many(store, list(waiting))
+    waits: dict[str, dict[str, Wait]] = defaultdict(dict)
+    for record in found.values():
+        if record.latest is not None:
+            for id in sorted(_named_by(record) & upstreams.keys()):
+                waits[id][record.id] = Wait(links.pipeline_of(record).stamp, None, record.latest)
+    linked = upstreams | write_waits(store, waits, upstreams, now)
 
-    def decide(_: str, record: Record | None) -> Record | None:
-        if record is None or record.is_job or record.status != "live":
+    def decide(id: str, record: Record | None) -> Record | None:
+        if record is None or record.is_job or not _named_by(record):
             return None
         new = record.revised(now)
+        inputs.meet(new, {other: linked[other] for other in record.definition.after if id in waits.get(other, ())}, now)
         inputs.look_again(new, now)
         return settle(new, now)
 
-    if waiting:
-        store.change(sorted({id for dependents in waiting.values() for id in dependents}), decide)
-        UNKNOWN_UPSTREAMS.remove(store, waiting)
+    store.change(ids, decide, found)
+    UNKNOWN_UPSTREAMS.remove(store, waiting)
 
 
 def _tell_dependents(store: Records, senders: list[Record], now: int, skip_locked: bool) -> list[Record]:

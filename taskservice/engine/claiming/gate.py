@@ -34,10 +34,17 @@ class Verdict(Struct, gc=False):
     upstreams: Mapping[str, Record]
     is_clear: bool = False  # see `inputs.is_clear`
 
-    def cancel(self, now: int) -> Record | None:
-        """The job, cancelled, if one of its parents can never succeed."""
-        reason = parents.why_cancelled(self.record, self.upstreams, now) if self.record.is_job else None
-        return None if reason is None else edits.cancel(self.record, now, reason)
+    def instead_of_claim(self, now: int) -> Record | None:
+        """A job, cancelled if one of its parents can never succeed. Or a task whose unknown upstream task has come."""
+        record = self.record
+        if record.is_job:
+            reason = parents.why_cancelled(record, self.upstreams, now)
+            return None if reason is None else edits.cancel(record, now, reason)
+        # A revision that kept an expired lease would be taken for a claim.
+        if record.lease or not links.pipeline_of(record).unmet:
+            return None
+        new = record.revised(now)
+        return runs.settle(new, now) if inputs.meet(new, self.upstreams, now) else None
 
     @property
     def hold(self) -> runs.Hold:

@@ -133,8 +133,8 @@ class Taker:
                     round.gated[id] = record
                 return None
             if not verdict.is_clear:
-                if cancelled := verdict.cancel(now):
-                    return cancelled
+                if revised := verdict.instead_of_claim(now):
+                    return revised
                 hold = verdict.hold
         expiry = choice.lease_until or now + self._context.lease
         new = runs.claim(record, self._context.node, now, horizon, expiry, queue.retry, hold)

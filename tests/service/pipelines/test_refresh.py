@@ -1,6 +1,11 @@
 """A slice runs again when its inputs change."""
 
+from unittest.mock import patch
+
+import pytest
+
 from taskservice import Snooze
+from taskservice.repository import pipelines
 from tests.service.schedules.support import ranges
 from tests.support import at, on
 
@@ -109,3 +114,34 @@ def test_a_backfill_that_is_too_large_is_taken_back(graph, service):
     assert service.give_up("m", at("13:40"), at("15:00"))
     assert graph.tick() == "m@13:20 h@14:00" and graph.missing("h") == {}
     assert ranges(service.slices("m", at("13:00"), at("15:00")).ranges["succeeded"]) == [("13:20", "15:00")]
+
+
+@on("sqlite")
+@pytest.mark.parametrize("state", ["live", "paused", "completed"])
+def test_a_slice_triggered_before_its_upstream_task_existed_runs_again(graph, service, state):
+    graph.add("h", 60, after=["m"], until=at("14:00") if state == "completed" else None)
+    graph.tick("14:10")
+    service.trigger("h", time_slice=at("14:00"))
+    assert graph.tick() == "h@14:00"
+    if state == "paused":
+        service.pause("h")
+    graph.add("m", 20)
+    tried = graph.tick()
+    if state == "paused":
+        service.resume("h")
+        tried += f" {graph.tick()}"
+    assert tried == "m@13:20 m@13:40 m@14:00 h@14:00"
+    assert (graph.last("h").reason, graph.missing("h")) == ("refresh", {})
+
+
+@on("sqlite")
+def test_it_does_so_with_its_next_slice_if_the_creator_of_that_task_died(graph, service):
+    graph.add("h", 60, after=["m"])
+    graph.tick("14:10")
+    service.trigger("h", time_slice=at("14:00"))
+    graph.tick()
+    with patch.object(pipelines, "_wake_waiting"):
+        graph.add("m", 20)
+    assert graph.tick() == "m@13:20 m@13:40 m@14:00"
+    assert sorted(graph.tick("15:00", of="h").split()) == ["h@14:00", "h@15:00"]
+    assert graph.tick("16:00", of="h") == "h@16:00"

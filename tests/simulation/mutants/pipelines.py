@@ -72,6 +72,7 @@ MUTANTS = [
     Mutant("a verdict is for one revision", wrapped(taker.Taker, "_decide", _accept_any_verdict), 1_000_248),
     Mutant("an upstream task that moved on is read again", swapped(gate, "_is_as_read", lambda *_: True), 1_000_072),
     Mutant("a forced slice leaves a watermark", wrapped(inputs, "wait_on", _no_watermark), 1_000_248),
+    Mutant("a slice that ran before its upstream task existed is refreshed", returning(inputs, "meet"), 1_000_412),
     Mutant("catch_up spares held slices", wrapped(inputs, "hold", _drop_held_slices), 1_000_008),
     Mutant("a dependent is not chained", wrapped(runs, "commit", _chain_dependents), 1_000_012),
     Mutant("a job is held for its parents", returning(parents, "unfinished", []), JOBS),
