@@ -120,6 +120,7 @@ class Cassandra:
         self._session.default_timeout = 120
         stack.callback(self._session.execute, f"DROP KEYSPACE IF EXISTS {self._keyspace}")
         migrate(self._url, {})
+        self._is_for_older = bool(options.against)
         found = dict(self._session.execute("SELECT name, value FROM system_views.settings"))
         version = self._session.execute("SELECT release_version FROM system.local").one()[0]
         self.is_durable = found["commitlog_sync"] != "periodic"
@@ -129,6 +130,8 @@ class Cassandra:
 
     @contextmanager
     def empty(self):
+        if self._is_for_older:  # An older release refuses a newer schema, and this one upgrades when it needs to.
+            self._session.execute(f"UPDATE {self._keyspace}.settings SET version = 1 WHERE name = 'schema' IF EXISTS")
         try:
             yield self._url
         finally:
