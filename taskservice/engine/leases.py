@@ -72,16 +72,17 @@ class Leases:
             decide = self._guard.wrap(lambda id, record: runs.cut_off(record, cut[id].token, now), now)
             self._context.store.change(list(cut), decide, skip_locked=True)
 
-    def commit(self, chainable: Container[str]) -> tuple[set[str], list[Record]]:
+    def commit(self, chainable: Container[str], most_batched: int | None = None) -> tuple[set[str], list[Record]]:
         """Commit what has finished. Returns the queues in which that left due work, and the records to follow up.
 
         In a `chainable` queue, a task whose next slice is due is leased again by the same write.
-        A call whose record is locked stays in `uncommitted`.
+        A call whose record is locked stays in `uncommitted`, and so do batches beyond `most_batched` jobs.
         """
         context = self._context
         now, monotonic = context.clock.micros(), context.clock.monotonic()
         expiry = now + context.lease
-        ended = {claim.record.id: (claim, report, call) for claim, report, call in with_reports(self.uncommitted)}
+        committed, later = _split(self.uncommitted, most_batched) if most_batched else (self.uncommitted, [])
+        ended = {claim.record.id: (claim, report, call) for claim, report, call in with_reports(committed)}
 
         def decide(id: str, record: Record) -> Record | None:
             _, report, call = ended[id]
@@ -97,9 +98,9 @@ class Leases:
             for id, (before, after) in changes.items()
             if after is before and ended[id][1].kind != "unstarted"
         }
-        committed, self.uncommitted = self.uncommitted, []
+        self.uncommitted = later
         if len(changes) < len(ended):
-            self.uncommitted = [rest for call in committed if (rest := _without(call, changes))]
+            self.uncommitted = later + [rest for call in committed if (rest := _without(call, changes))]
         uncounted = ended.keys() - changes.keys() if self.uncommitted else set()
         wanted = self._reporter.wants_successes()
         chained, unused, with_due_work, to_follow_up = [], [], set(), []
@@ -155,6 +156,17 @@ class Leases:
             return True
         self._reporter.lease_lost(claim, f"its outcome ({report.kind}) is refused")
         return False
+
+
+def _split(calls: list[Call], most_batched: int) -> tuple[list[Call], list[Call]]:
+    """The calls to commit now, and the batches that would make that write too long for other queues to wait for."""
+    now: list[Call] = []
+    later: list[Call] = []
+    for call in calls:
+        is_batch = len(call.claims) > 1
+        (later if is_batch and most_batched <= 0 else now).append(call)
+        most_batched -= len(call.claims) * is_batch
+    return now, later
 
 
 def _without(call: Call, ids: Container[str]) -> Call | None:

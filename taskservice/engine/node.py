@@ -34,6 +34,7 @@ from .upkeep import Upkeep
 _COMMIT_EVERY = 0.025
 # While calls wait for workers, outcomes are gathered so that commits take this share of the time, up to this long.
 _COMMIT_SHARE, _LONGEST_GATHER = 0.1, 0.25
+_SLOW_CLAIM = 0.25
 _RETRY_AFTER = 0.2
 _REPEAT_WARNING = 30.0
 # A claimed call goes back to the cluster after waiting this long while no call starts or ends, or this long at all.
@@ -176,13 +177,23 @@ class Node:
         if cutoff is not None:
             # The caller is the only worker, so it runs what is claimed before more is.
             return bool(self._pool.unstarted) or self._claim(cutoff)
+        began = self._context.clock.monotonic()
         tried = self._claim(None)
+        if tried and self._context.clock.monotonic() - began > _SLOW_CLAIM:
+            self._claim_beside_batches()
         return self._upkeep.work(self.claimer.finder.has_backlog) or tried
 
     def _claim(self, cutoff: int | None) -> bool:
         queues = self.queues.unpaused(self._context.clock.micros())
         self.claimer.finder.ranked_queues = self.queues.ranked
         return self.claimer.claim(queues, self._pool.capacity, cutoff, self._beside_long_calls())
+
+    def _claim_beside_batches(self) -> None:
+        """Work that arrived during the claim of a large batch would otherwise wait for that batch's commit too."""
+        queues = self.queues.unpaused(self._context.clock.micros())
+        others = {name: queue for name, queue in queues.items() if not queue.batch_size}
+        if 0 < len(others) < len(queues):
+            self.claimer.claim(others, self._pool.capacity, None, self._beside_long_calls())
 
     def _commit(self, chain: bool) -> None:
         context, leases = self._context, self.leases
@@ -198,13 +209,15 @@ class Node:
         chain = chain and not (self.draining or self.trouble or (busy and self.claimer.finder.has_backlog))
         queues = self.queues.unpaused(context.clock.micros()).values() if chain else ()
         chainable = {queue.name for queue in queues if not (queue.batch_size or queue.workers or queue.has_limits)}
+        is_bounded = self.membership.takes_share and any(call.queue.batch_size for call in leases.uncommitted)
+        most_batched = self._estimates.most_in_a_claim() if is_bounded else None
         with self._beside_long_calls():
-            with_due_work, to_follow_up = leases.commit(chainable)
+            with_due_work, to_follow_up = leases.commit(chainable, most_batched)
             self.claimer.finder.hurry(with_due_work)
             self.claimer.follow_up(to_follow_up)
         longest = min(_LONGEST_GATHER, context.lease / SECOND / 20)
         self._gather_until = began + min((context.clock.monotonic() - began) / _COMMIT_SHARE, longest)
-        # What is left is locked by another transaction, or is a hand-back. Neither is worth trying again at once.
+        # What is left is locked by another transaction, or is a hand-back or a further batch. None of it is urgent.
         self._is_gathering = bool(leases.uncommitted)
 
     def _beside_long_calls(self) -> AbstractContextManager[None]:

@@ -92,6 +92,50 @@ def test_a_batch_that_fills_a_claim_leaves_other_queues_theirs(service, claims, 
 
 
 @on("sqlite")
+def test_batches_that_end_together_are_committed_one_by_one(make_service, monkeypatch):
+    service = make_service()
+    monkeypatch.setattr(Estimates, "most_in_a_claim", lambda _: 20)
+    store, commits, all_running = components(service).store, [], threading.Barrier(3)
+    change = store.change
+
+    def counting(*arguments, **options):
+        changes = change(*arguments, **options)
+        commits.append(sum(new.status == "completed" for _, new in changes.values()))
+        return changes
+
+    service.queue("default", batch_size=20)
+    service.handler("work")(lambda runs: all_running.wait(60) and None)
+    service.enqueue_many([Task("work")] * 60).run()
+    monkeypatch.setattr(store, "change", counting)
+    service.start()
+    wait_until(lambda: sum(commits) == 60)
+    assert max(commits) == 20
+
+
+@on("sqlite")
+def test_a_job_that_arrives_during_a_slow_claim_goes_before_the_batchs_commit(service, monkeypatch):
+    monkeypatch.setattr("taskservice.engine.node._SLOW_CLAIM", -1)
+    store, states = components(service).store, []
+    change = store.change
+
+    def noting(*arguments, **options):
+        changes = change(*arguments, **options)
+        states.extend((new.queue, new.state) for _, new in changes.values())
+        if states == [("rows", "active")]:
+            service.enqueue(Task("work")).run()
+        return changes
+
+    service.queue("default")
+    service.queue("rows", batch_size=1)
+    service.handler("work")(lambda runs: None)
+    service.enqueue(Task("work", queue="rows")).run()
+    monkeypatch.setattr(store, "change", noting)
+    service.start()
+    wait_until(lambda: ("rows", "completed") in states)
+    assert states[:3] == [("rows", "active"), ("default", "waiting"), ("default", "active")]
+
+
+@on("sqlite")
 def test_nodes_divide_work_along_the_stores_own_shards(make_service, clock, monkeypatch):
     nodes = [make_service() for _ in range(2)]
     for node in nodes:
