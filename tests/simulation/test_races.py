@@ -197,6 +197,17 @@ def test_a_job_that_this_node_ran_is_closed_without_a_read(session, store, other
     assert Query.READ_TASKS not in session.sent
 
 
+def test_a_finished_job_whose_listing_row_was_refused_is_still_found(session, store):
+    schedule(store, "work", Definition())
+    report = runs.Report(claim(store).lease.token, "succeeded")
+    session.refused.add(Query.ADD_TO_LISTING)
+    with pytest.raises(StoreError):
+        change(store, lambda record: runs.commit(record, report, START, RETRY, None))
+    session.refused.clear()
+    assert store.page("active:default", None, 5) == []
+    assert [record.id for record in store.page("completed:default", None, 5)] == ["t"]
+
+
 def die_before_the_swap(session, store, wake):
     def postpone(record):
         return msgspec.structs.replace(record.revised(START + 500), wake=wake)

@@ -19,6 +19,12 @@ def _ignore_handler(pointer, record):
     return (pointer.rev, pointer.wake) == (record.rev, record.wake)
 
 
+def _shed_for_good(shed, self):
+    shed(self)
+    for state in self._scanner.open.values():
+        state.is_shed = False
+
+
 MUTANTS = [
     # Conditional writes
     Mutant("an update needs the rev it read", unconditional(Query.UPDATE_TASK), 22),
@@ -46,6 +52,7 @@ MUTANTS = [
     Mutant("closing parks what no node handles", returning(Buckets, "park"), 26),
     Mutant("a wrong clock does not seal", swapped(seal, "MAX_SKEW", 2**62), 123),
     Mutant("a refused write's pointer is corrected", swapped(hints, "describes", _ignore_handler), 3_000_000),
+    Mutant("pointers that were shed are read again", wrapped(Closer, "_shed", _shed_for_good), 3_000_007),
     # Other tables
     Mutant("the ledger is archived before it is trimmed", returning(Archive, "save"), 23),
     Mutant("a shared value needs the version it read", unconditional(Query.UPDATE_SHARED), 41),
