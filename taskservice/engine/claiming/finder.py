@@ -171,9 +171,9 @@ class Finder:
                     limits[queue.name], [hint for hint in hints if hint.wake <= now], is_usable, None, now
                 )
             if queue.batch_size is None:
-                # Three times the write's time: the records are read first, and their calls are set up afterwards.
-                lead = AHEAD + int(len(hints) * 3 * self._estimates.write_cost * SECOND)
-                wait = backlog.fill(queue, hints, now, min(lead, longest))
+                # Four times the write's time: the records are read first, and their calls are set up afterwards.
+                lead = AHEAD + int(len(hints) * 4 * self._estimates.write_cost * SECOND)
+                wait = backlog.fill(queue, hints, now, longest if backlog.awaits_first_burst else min(lead, longest))
                 backlog.awaits_first_burst = not queue.has_limits and self._is_first_burst(hints, now)
             elif backlog.fill_batches(queue, queue.batch_size, hints[: limits[queue.name]], now):
                 again.append(queue)

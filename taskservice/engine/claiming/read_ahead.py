@@ -27,7 +27,7 @@ class ReadAhead:
             self._records, self._bytes = {}, 0
         for backlog in backlogs:
             is_burst = len(backlog.calls) > BURST and backlog.calls[0][0].wake > now + AHEAD // 2
-            if is_burst and (ids := self._unread(backlog)):
+            if is_burst and backlog.calls[-1][0].id not in self._records and (ids := self._unread(backlog)):
                 self._records |= dict.fromkeys(ids) | self._context.store.read(ids)
                 self._expiry = clock.monotonic() + _KEPT_FOR
                 return
