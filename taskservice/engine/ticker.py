@@ -87,7 +87,7 @@ class Ticker:
                 except BaseException:
                     self._abandon()
                     raise
-        self._was_held_back = node.claimer.finder.has_backlog
+        self._was_held_back = node.claimer.finder.has_due_work
         node.release_admissions()
         return self._pool.runs - before
 

@@ -40,9 +40,14 @@ class Finder:
 
     @property
     def has_backlog(self) -> bool:
+        """Groups that their limits hold back do not count: they are not waiting for this node."""
         now = self._context.clock.micros()
         has_plain = any(backlog.calls and backlog.calls[0][0].wake <= now for backlog in self.backlogs.values())
-        return has_plain or any(self.ranked.values())
+        return has_plain or any(backlog.has_turns for backlog in self.ranked.values())
+
+    @property
+    def has_due_work(self) -> bool:
+        return self.has_backlog or any(self.ranked.values())
 
     def next_poll(self) -> float:
         times = [backlog.next_poll() for backlog in self.backlogs.values()]

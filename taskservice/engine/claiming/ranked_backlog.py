@@ -56,6 +56,10 @@ class RankedBacklog:
     def __len__(self) -> int:
         return len(self._ranking)
 
+    @property
+    def has_turns(self) -> bool:
+        return self._ranking.has_turns
+
     def hurry(self) -> None:
         self._has_news = True
 

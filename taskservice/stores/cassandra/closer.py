@@ -22,7 +22,7 @@ _RUNNERS_HEAD_START = 2
 # The owner of a partition in a large bucket has this many before another node reads it in order to close it.
 _OWNERS_HEAD_START = 5
 _LONGEST_BACKOFF = 30.0
-_FEW_POINTERS = 100
+_FEW_POINTERS, _HELD_LOOK_EVERY = 30, 120.0
 # How long a pointer may be ahead of its record before its writer is taken for dead.
 _UPDATE_WAIT = 10 * SECOND
 _CREATE_WAIT = 600 * SECOND
@@ -102,10 +102,10 @@ class Closer:
         return partitions, False
 
     def _is_held_open(self, state: OpenPartition) -> bool:
-        """A limit can hold ranked tasks for hours. After one look, their partition waits for the longest backoff."""
+        """A limit can hold ranked tasks for hours. While one of them waits, their partition is seldom read again."""
         scanner = self._scanner
         is_large = scanner.queue.endswith(RANKED) and len(state.pointers) > _FEW_POINTERS
-        is_between_looks = 1 < state.backoff < _LONGEST_BACKOFF
+        is_between_looks = self._clock.monotonic() < state.examined_at + _HELD_LOOK_EVERY
         return is_large and is_between_looks and scanner.hints.awaits_claim(state.pointers[-1], self._clock.micros())
 
     def _is_left_unread(self, partition: Partition) -> bool:
@@ -160,6 +160,7 @@ class Closer:
         done = {id(pointer): pointer for pointer in examined if id(pointer) not in waiting}
         self._scanner.hints.retire(done.values())
         state.pointers = [pointer for pointer in state.pointers if id(pointer) not in done]
+        state.examined_at = self._clock.monotonic()
         self._back_off(state)
         return not state.pointers
 

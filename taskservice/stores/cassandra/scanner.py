@@ -28,6 +28,7 @@ class OpenPartition:
     pages: set[int] = field(default_factory=set)
     pointers: list[Pointer] = field(default_factory=list)
     is_shed: bool = False  # `pointers` was emptied to save memory, and the next read fills it again
+    examined_at: float = float("-inf")
     revisit_at: float = 0.0
     backoff: float = 1.0
 
