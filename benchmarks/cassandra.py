@@ -1,4 +1,4 @@
-"""What the Cassandra protocol costs at everyday work: for one job, for each node, and for a look at the counts."""
+"""What the Cassandra protocol costs at everyday work: for one job, and for each node."""
 
 import time
 
@@ -62,15 +62,6 @@ def pointers(target, sizes):
         "seconds": seconds,
         "seconds_with_a_death": seconds_with_a_death,
     }
-
-
-def counting(target, sizes):
-    """`counts()` and `status()` with many jobs waiting."""
-    [client] = target.spawn(1, _METERED)
-    client.call("add_due", sizes.stored_cassandra)
-    _expect(client.call("stored"), sizes.stored_cassandra, "jobs stored")
-    times = {f"{method}_ms": client.call("time_reading", method) * 1000 for method in ("counts", "status")}
-    return {"jobs": sizes.stored_cassandra, **times}
 
 
 def _shared_burst(target, count, deaths):

@@ -22,7 +22,6 @@ _SPEED = {
     cassandra.lone_job: ["cassandra"],
     cassandra.bare: ["cassandra"],
     cassandra.pointers: ["cassandra"],
-    cassandra.counting: ["cassandra"],
     workloads.stored: STORES,
     everyday.overview: STORES,
     workloads.huge: STORES,

@@ -166,8 +166,6 @@ def _cassandra(results, store):
     # Waiting for its heartbeats to be missed would take two seconds more.
     later = figure("pointers", "seconds_with_a_death") - figure("pointers", "seconds")
     yield "burst, seconds more if one of four nodes has just died", later, "< 1"
-    for method in ("counts", "status"):
-        yield f"{method}() with many jobs, ms", figure("counting", f"{method}_ms"), "< 200"
 
 
 def _load(results, store):

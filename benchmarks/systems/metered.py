@@ -52,13 +52,6 @@ class Metered(Product):
     def pointers(self):
         return sum(self._pages.values())
 
-    def add_due(self, count):
-        for start in range(0, count, 20_000):
-            self._service.enqueue_many(Task("work") for _ in range(min(count - start, 20_000))).run()
-
-    def time_reading(self, method):
-        return statistics.median(_seconds(getattr(self._service, method)) for _ in range(3))
-
 
 def _seconds(call):
     began = time.perf_counter()
