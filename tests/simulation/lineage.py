@@ -181,7 +181,8 @@ class Lineage:
     def _has_idle_boundary(self, id, newest, end):
         schedules = self._witness.schedules[id]
         own = next((one for one in reversed(schedules) if one.first <= newest), schedules[0])
-        is_replaced = any(one.first > newest and one.step != own.step for one in schedules)
+        # A schedule that ends before its first slice leaves the boundaries as they were.
+        is_replaced = any(newest < one.first <= one.last and one.step != own.step for one in schedules)
         return not is_replaced and newest + own.step <= end
 
     def _slices(self, id):
