@@ -9,9 +9,10 @@ from taskservice.model import edits, runs
 from taskservice.model.record import Definition
 from taskservice.model.registration import Request
 from taskservice.model.schedule import Schedule
-from taskservice.repository import catalog
+from taskservice.repository import catalog, pipelines
 from taskservice.timing.times import HOUR, SECOND
 
+from .mutants.pipelines import NO_REFRESH_FOR_A_NEW_UPSTREAM
 from .test_flow_races import Member, ids
 from .test_races import START, ScriptedSession
 
@@ -130,3 +131,24 @@ def test_a_job_waits_in_memory_for_parents_that_its_node_runs(node, kind, starte
         node.end([call], outcome)
     node.start(*started)
     assert runs.is_held(node.record("child")) == (not started)
+
+
+def test_a_slice_forced_before_its_upstream_task_existed_runs_again(node):
+    node.schedule("b", "a")
+    node.start()
+    node.edit("b", edits.trigger_slice, START)
+    node.end(node.start("b"))
+    with patch.object(pipelines, "_wake_waiting"):  # its creator dies before it links the two
+        node.schedule("a")
+    node.end(node.start("a"))
+    node.wait(3600)
+    ran = []
+    while calls := node.begin(node.claim(1)):
+        ran += [claim.attempt.slice for call in calls for claim in call.claims if claim.record.id == "b"]
+        node.end(calls)
+    assert sorted(ran) == [START, START + HOUR], "it is stale"
+
+
+def test_the_lack_of_that_refresh_is_caught(node):
+    with NO_REFRESH_FOR_A_NEW_UPSTREAM(), pytest.raises(AssertionError, match="it is stale"):
+        test_a_slice_forced_before_its_upstream_task_existed_runs_again(node)

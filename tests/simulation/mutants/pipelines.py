@@ -61,24 +61,26 @@ def _never_cancel_children():
         yield
 
 
+# Seeds seldom force a slice before its upstream task exists, so `test_pipeline_races.py` catches this one.
+NO_REFRESH_FOR_A_NEW_UPSTREAM = returning(inputs, "meet")
+
 MUTANTS = [
     Mutant("a slice is held for its inputs", returning(inputs, "blocked", []), CALM),
     Mutant("a slice is clear only if its inputs succeeded", returning(inputs, "_has_succeeded", True), 1_000_004),
-    Mutant("a held slice is woken by its input", returning(inputs, "look_again"), CALM),
+    Mutant("a held slice is woken by its input", returning(inputs, "look_again"), 1_000_004),
     Mutant("a backfill leaves a notice", wrapped(links, "on_outcome", _forget_backfills), 1_000_004),
     Mutant("a notice owes its slices again", returning(inputs, "to_refresh", []), 1_000_004),
     Mutant("another node takes over a notice", returning(links, "wake_for_notice"), 1_000_593),
-    Mutant("a delivery revises the dependent", wrapped(pipelines, "_told", _revise_only_for_a_change), 1_000_021),
+    Mutant("a delivery revises the dependent", wrapped(pipelines, "_told", _revise_only_for_a_change), 1_000_033),
     Mutant("a verdict is for one revision", wrapped(taker.Taker, "_decide", _accept_any_verdict), 1_000_288),
-    Mutant("an upstream task that moved on is read again", swapped(gate, "_is_as_read", lambda *_: True), 1_000_072),
-    Mutant("a forced slice leaves a watermark", wrapped(inputs, "wait_on", _no_watermark), 1_000_248),
-    Mutant("a slice forced without its upstream task is refreshed", returning(inputs, "meet"), 1_000_412, rare=True),
+    Mutant("an upstream task that moved on is read again", swapped(gate, "_is_as_read", lambda *_: True), 1_001_236),
+    Mutant("a forced slice leaves a watermark", wrapped(inputs, "wait_on", _no_watermark), 1_000_288),
     Mutant("catch_up spares held slices", wrapped(inputs, "hold", _drop_held_slices), 1_000_008),
-    Mutant("a dependent is not chained", wrapped(runs, "commit", _chain_dependents), 1_000_012),
+    Mutant("a dependent is not chained", wrapped(runs, "commit", _chain_dependents), 1_000_016),
     Mutant("a job is held for its parents", returning(parents, "unfinished", []), JOBS),
     Mutant("a held job is woken by its parent", returning(parents, "look_again"), JOBS),
     Mutant(
-        "a cancelled parent tells its children", wrapped(links, "on_job_ended", _ignore_cancelled_parents), 1_000_095
+        "a cancelled parent tells its children", wrapped(links, "on_job_ended", _ignore_cancelled_parents), 1_000_143
     ),
     Mutant("a cancelled parent cancels its children", _never_cancel_children, 1_000_019),
 ]
