@@ -1,5 +1,6 @@
 """Setting up cassandra-driver, putting deadlines on its blocking calls, and reading its errors."""
 
+import socket
 import ssl
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -124,6 +125,8 @@ def _new_cluster(config: Config) -> Any:
         idle_heartbeat_interval=5,
         idle_heartbeat_timeout=2 * config.timeout,
         connection_class=_connection_class(),
+        # The driver leaves Nagle's algorithm on. Requests sent side by side then wait 40 ms for a delayed ACK.
+        sockopts=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         compression=False,
         prepare_on_all_hosts=False,  # one silent server would hold it up; the others prepare on first use
     )

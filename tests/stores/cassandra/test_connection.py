@@ -12,6 +12,7 @@ from taskservice import StoreError
 from taskservice.stores.cassandra import connection, session
 from taskservice.stores.cassandra.config import parse_config
 from taskservice.stores.cassandra.cql import Query, request, run_all, run_one
+from taskservice.stores.cassandra.driver import open_session
 from taskservice.stores.cassandra.session import DriverSession
 from tests.support import wait_until
 
@@ -140,3 +141,11 @@ def test_a_request_waits_for_a_full_socket(connect, proxy, monkeypatch):
             proxy.thaw()
         assert bulk.result() == [[]] * 50
         assert small.result()[0][0] == 0
+
+
+def test_requests_are_sent_without_waiting_for_an_ack(cassandra_url, stack):
+    opened = open_session(parse_config(cassandra_url.removeprefix("cassandra://"), {}))
+    stack.callback(opened.cluster.shutdown)
+    sockets = [one._socket for pool in opened.get_pools() for one in pool.get_connections()]
+    assert sockets
+    assert all(one.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) for one in sockets)
