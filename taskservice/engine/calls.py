@@ -1,6 +1,6 @@
 """A node's view of its work: a claim is one leased attempt, and a call is one call of a handler."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
@@ -156,10 +156,19 @@ class Call(msgspec.Struct, eq=False):
         self.reports = [Report(claim.token, "unstarted") for claim in self.claims]
 
 
-def with_reports(calls: list[Call]) -> Iterator[tuple[Claim, Report, Call]]:
-    """Each claim of these finished calls."""
+class EndedRun(msgspec.Struct, gc=False):
+    """One claim of a finished call, for the length of a commit."""
+
+    claim: Claim
+    report: Report
+    call: Call
+
+
+def ended_runs(calls: list[Call]) -> list[EndedRun]:
+    runs: list[EndedRun] = []
     for call in calls:
-        if len(call.claims) == 1:  # `zip` with a keyword is slow
-            yield call.claims[0], call.reports[0], call
+        if len(call.claims) == 1:
+            runs.append(EndedRun(call.claims[0], call.reports[0], call))
         else:
-            yield from zip(call.claims, call.reports, repeat(call))
+            runs += map(EndedRun, call.claims, call.reports, repeat(call))
+    return runs

@@ -10,7 +10,7 @@ from ..model.record import Entry, Record
 from ..model.runs import Report
 from ..repository.successes import find_success
 from ..runtime.logs import about, log
-from .calls import NEVER, PASSED, Call, Claim, with_reports
+from .calls import NEVER, PASSED, Call, Claim, ended_runs
 from .context import NodeContext
 from .guard import Guard
 from .reporter import Reporter
@@ -82,21 +82,22 @@ class Leases:
         now, monotonic = context.clock.micros(), context.clock.monotonic()
         expiry = now + context.lease
         committed, later = _split(self.uncommitted, most_batched) if most_batched else (self.uncommitted, [])
-        ended = {claim.record.id: (claim, report, call) for claim, report, call in with_reports(committed)}
+        ended = {run.claim.record.id: run for run in ended_runs(committed)}
 
         def decide(id: str, record: Record) -> Record | None:
-            _, report, call = ended[id]
+            run = ended[id]
+            report, call = run.report, run.call
             same = record.queue == call.queue.name and record.handler == call.handler
             chain = same and record.queue in chainable and report.kind in ("succeeded", "failed")
             return runs.commit(record, report, now, call.queue.retry, expiry if chain else None)
 
-        known = {id: claim.record for id, (claim, _, _) in ended.items()}
+        known = {id: run.claim.record for id, run in ended.items()}
         changes = context.store.change(list(ended), self._guard.wrap(decide, now), known, skip_locked=True)
         # Read before anything here changes, because it may raise.
         successes = {
-            id: find_success(context.store, after, ended[id][0].token)
-            for id, (before, after) in changes.items()
-            if after is before and ended[id][1].kind != "unstarted"
+            id: find_success(context.store, change.after, ended[id].claim.token)
+            for id, change in changes.items()
+            if change.after is change.before and ended[id].report.kind != "unstarted"
         }
         self.uncommitted = later
         if len(changes) < len(ended):
@@ -104,8 +105,9 @@ class Leases:
         uncounted = ended.keys() - changes.keys() if self.uncommitted else set()
         wanted = self._reporter.wants_successes()
         chained, unused, with_due_work, to_follow_up = [], [], set(), []
-        for id, (before, after) in changes.items():
-            claim, report, call = ended[id]
+        for id, change in changes.items():
+            before, after, run = change.before, change.after, ended[id]
+            claim, report, call = run.claim, run.report, run.call
             del self.held[id]
             if after is None or after is before:
                 if after and (success := successes.get(id)):
@@ -126,7 +128,7 @@ class Leases:
                 chained.append(Call([claim], call.queue, claim.attempt.due, context.clock.monotonic()))
             elif after.lease.token != claim.token:
                 unused.append(after)  # an earlier try applied although it raised, and leased the next slice
-        self._reporter.committed(committed, uncounted)
+        self._reporter.committed(committed, [run for id, run in ended.items() if id not in uncounted])
         self.hand_back(unused)
         if chained:
             self.start(chained)

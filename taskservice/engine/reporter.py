@@ -13,7 +13,7 @@ from ..model.record import Entry, Record
 from ..model.spans import Span
 from ..runtime.logs import about, log
 from ..timing.times import to_datetime, to_timedelta
-from .calls import PASSED, Call, Claim, with_reports
+from .calls import PASSED, Call, Claim, EndedRun
 from .context import NodeContext
 from .running.outcomes import drop_frames, traceback_of
 
@@ -65,16 +65,16 @@ class Reporter:
         if self._listener.wants_events:
             self._listener.emit(Event("store_error", self._context.node, error=error))
 
-    def committed(self, calls: list[Call], uncounted: set[str]) -> None:
+    def committed(self, calls: list[Call], accepted: list[EndedRun]) -> None:
         """Add up the runs of one commit. Successes are counted here, in bulk; other outcomes by `entries`."""
         lateness, duration = [], []
         successes: dict[tuple[str, str], int] = defaultdict(int)
         failed = 0
-        for claim, report, call in with_reports(calls):
-            if report.kind != "unstarted" and claim.record.id not in uncounted:
-                lateness.append(report.started - claim.attempt.due)
+        for run in accepted:
+            if (report := run.report).kind != "unstarted":
+                lateness.append(report.started - run.claim.attempt.due)
                 duration.append(report.duration)
-                successes[call.queue.name, call.handler] += report.kind == "succeeded"
+                successes[run.call.queue.name, run.call.handler] += report.kind == "succeeded"
                 failed += report.error is not None
         for call in calls:
             if call.error is not None and not issubclass(type(call.error), KeyboardInterrupt):

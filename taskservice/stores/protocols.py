@@ -4,7 +4,7 @@ Any method may raise `StoreError`. All are thread safe, except `DueWork.due`, `D
 which belong to the one thread that runs a node's steps.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -41,11 +41,17 @@ Position = tuple[int, str]  # a sort key and an id
 LanePosition = tuple[int, int, bytes]  # only the store that returned one looks inside it
 
 
-class Change(NamedTuple):
-    """A record around a call to `change`. If the decision was to leave it, both are one object."""
+class Change(Struct, gc=False):
+    """A record around a call to `change`. If the decision was to leave it, both are one object.
+
+    Not a named tuple, which the garbage collector tracks: a large write would set off a full collection.
+    """
 
     before: Record | None
     after: Record | None
+
+    def __iter__(self) -> Iterator[Record | None]:
+        return iter((self.before, self.after))
 
 
 class Versioned(NamedTuple):

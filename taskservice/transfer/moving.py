@@ -32,7 +32,7 @@ from ..repository.upgrades import require_version
 from ..service import TaskService, components
 from ..service.admin import Progress
 from ..stores.migrations import check_version
-from ..stores.protocols import Store
+from ..stores.protocols import Change, Store
 from ..timing.clock import Clock
 from ..timing.times import to_datetime
 from .lines import Header, check_record, fingerprint, header_document, to_document, to_header, to_record, write_line
@@ -219,7 +219,7 @@ def _save_progress(store: Store, key: str, done: int) -> None:
     edit_shared(store, key, lambda value: b"%d" % max(done, int(value or 0)))
 
 
-def _store_batch(store: Store, batch: dict[str, Record], now: int) -> list[tuple[Record | None, Record | None]]:
+def _store_batch(store: Store, batch: dict[str, Record], now: int) -> list[Change]:
     def decide(id: str, present: Record | None) -> Record | None:
         # `revised` keeps tokens rising across the move.
         return settle(batch[id].revised(now), now) if present is None else _merged(present, batch[id], now)

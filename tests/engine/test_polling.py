@@ -44,3 +44,24 @@ def test_only_a_burst_for_an_untimed_handler_widens_a_poll(service, monkeypatch,
         finder.hurry()
         finder.refresh([Queue("default")], now, 16, 0, ahead=True, hasty=True)
     assert asked == [32, 16_384 if is_wide else 32]
+
+
+@on("sqlite")
+@pytest.mark.parametrize(("count", "takes_all"), [(100, True), (2000, False)])
+def test_a_large_backlog_is_divided_with_a_node_that_has_just_started(service, monkeypatch, count, takes_all):
+    service.handler("work")(print)
+    context = components(service).context
+    now = context.clock.micros()
+    hints = [Due(str(number), "work", now - SECOND, number) for number in range(count)]
+    monkeypatch.setattr(context.store, "due", lambda *arguments: {"default": hints})
+    membership = Membership(context, True)
+    membership.beat([], [])
+    with monkeypatch.context() as other:
+        other.setattr(context, "node", "newcomer")
+        Membership(context, True).publish()
+    finder = Finder(context, membership, Estimates(context, membership), lambda: bool, is_paced=True)
+    finder.refresh([Queue("default")], now, count, 0, ahead=True, hasty=True)
+    membership.refresh()
+    own = [hint for hint in hints if membership.owns("default", "work", hint.id)]
+    assert count / 3 < len(own) < count * 2 / 3
+    assert [hint for (hint,) in finder.backlogs["default"].calls] == (hints if takes_all else own)

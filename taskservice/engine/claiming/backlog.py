@@ -17,6 +17,9 @@ _BRISK_POLL, _BRISK_FOR = 0.02, 3.0
 # A long backlog is kept without polling for as long as a quick node needs to get through it.
 _CALLS_A_SECOND, _LONGEST_PAUSE = 10_000, 30.0
 
+# One call of a handler: a hint, or a batch of them. A tuple, because the garbage collector stops tracking those.
+CallHints = tuple[Due, ...]
+
 
 class Backlog:
     def __init__(self, context: NodeContext, membership: Membership, queue: str) -> None:
@@ -29,13 +32,12 @@ class Backlog:
         self._batches_sought = 2
         self.awaits_first_burst = False
         self._offers: dict[str, Due] = {}
-        # Each item is one call of a handler: a hint, or a batch of them.
-        self.calls: deque[list[Due]] = deque()
+        self.calls: deque[CallHints] = deque()
 
     def offer(self, hint: Due) -> None:
         """This process has just made a task due. It claims the task itself, whichever node's share it is in."""
         self._offers[hint.id] = hint
-        self.calls.append([hint])
+        self.calls.append((hint,))
 
     @property
     def has_offers(self) -> bool:
@@ -76,13 +78,13 @@ class Backlog:
         if self._membership.size > 1 and queue.max_concurrency != 1:
             hints, wait = sharing.in_claim_order(self._membership, self._queue, hints, now)
             waits += [] if wait is None else [wait]
-        self.calls.extend([[hint] for hint in hints if hint.wake <= now + lead])
+        self.calls.extend([(hint,) for hint in hints if hint.wake <= now + lead])
         if len(self.calls) < len(hints):
             # Waiting out part of the lead lets one claim take several tasks.
             waits.append(hints[len(self.calls)].wake - now - lead + AHEAD // 3)
         if self._offers:
             polled = {call[0].id for call in self.calls}
-            self.calls.extendleft([hint] for id, hint in reversed(self._offers.items()) if id not in polled)
+            self.calls.extendleft((hint,) for id, hint in reversed(self._offers.items()) if id not in polled)
         return min(waits, default=None)
 
     def fill_batches(self, queue: Queue, size: int, hints: list[Due], now: int) -> bool:
@@ -101,7 +103,7 @@ class Backlog:
                     if not start:  # waiting to fill a batch is no stall
                         self._membership.note_progress(self._queue, handler, now)
                     break
-                self.calls.append(batch)
+                self.calls.append(tuple(batch))
         # With a batch's worth of hints for each handler, at least one handler has a full batch.
         enough = len(self._context.handlers) + 2
         if len(hints) < size * self._batches_sought:

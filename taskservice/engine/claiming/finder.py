@@ -11,8 +11,8 @@ from ...stores.protocols import Due
 from ...timing.times import SECOND
 from ..cluster.membership import Membership
 from ..context import VISITING_TIME, NodeContext
-from .backlog import AHEAD, FEWEST_HINTS, Backlog, batch_wait_ends
-from .estimates import Estimates
+from .backlog import AHEAD, FEWEST_HINTS, Backlog, CallHints, batch_wait_ends
+from .estimates import BURST, Estimates
 from .ranked_backlog import RankedBacklog
 from .ranking import Room
 
@@ -83,7 +83,7 @@ class Finder:
             )
             ranked.offer(queue, hint)
 
-    def line(self, queue: Queue, most: int, room_of: Callable[[str], Room] | None, now: int) -> deque[list[Due]]:
+    def line(self, queue: Queue, most: int, room_of: Callable[[str], Room] | None, now: int) -> deque[CallHints]:
         """A queue's calls in the order in which to claim them. It may be the backlog's own deque."""
         plain = self.backlogs[queue.name].calls
         if queue.batch_size or not (ranked := self.ranked.get(queue.name)):
@@ -91,7 +91,7 @@ class Finder:
         if self._is_paced and queue.group_concurrency == 1 and ranked.needs_newer_poll():
             return deque()
         due = (call[0] for call in takewhile(lambda call: call[0].wake <= now, plain))
-        calls = deque([hint] for hint in ranked.first(most, due, self._usable(), room_of, now))
+        calls: deque[CallHints] = deque((hint,) for hint in ranked.first(most, due, self._usable(), room_of, now))
         calls.extend(islice((call for call in plain if call[0].wake > now), most - len(calls)))
         return calls
 
@@ -118,7 +118,7 @@ class Finder:
             if hasty and clock.monotonic() - began > VISITING_TIME:
                 break
 
-    def check_batch(self, queue: Queue, batch: list[Due], now: int) -> dict[str, Record] | None:
+    def check_batch(self, queue: Queue, batch: CallHints, now: int) -> dict[str, Record] | None:
         """The batch's records, if all are still due. A batch that was claimed short would have to be handed back."""
         records = self._context.store.read([hint.id for hint in batch])
         if sum(record.wake is not None and record.wake <= now for record in records.values()) == len(batch):
@@ -168,6 +168,9 @@ class Finder:
                 is_strict = queue.batch_size or queue.max_concurrency == 1
                 index.set_share(queue.name, None if is_strict else self._membership.share(queue.name))
         found = context.store.due(limits, context.handlers, now + longest)
+        if ahead and any(len(hints) > BURST and hints[0].wake <= now for hints in found.values()):
+            # Nodes that started since the last heartbeat would otherwise race this one for the same large claim.
+            self._membership.refresh()
         again, is_usable = [], self._usable()
         for queue in queues:
             backlog, hints, wait = self.backlogs[queue.name], list(filter(is_usable, found[queue.name])), None

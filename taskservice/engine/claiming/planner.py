@@ -13,7 +13,7 @@ from ..calls import NEVER, Call, Deadline
 from ..cluster.membership import Membership
 from ..context import NodeContext
 from ..leases import Leases
-from .backlog import AHEAD, Backlog
+from .backlog import AHEAD, Backlog, CallHints
 from .estimates import BURST, PREFETCH, Estimates
 
 # Deep in a backlog a node claims further ahead: that leaves the other nodes plenty, and makes larger writes.
@@ -27,7 +27,7 @@ class Choice(Struct, gc=False):
     """One call that the node means to claim."""
 
     queue: Queue
-    hints: list[Due]
+    hints: CallHints
     has_worker: bool
     lease_until: int | None = None  # set by admission, if its lease may not be the usual length
     start_by: Deadline = NEVER  # likewise, if it must start sooner than that
@@ -57,7 +57,7 @@ class Line:
     """A queue with a backlog."""
 
     queue: Queue
-    calls: deque[list[Due]]
+    calls: deque[CallHints]
     room: int  # the most calls that it may add
     may_lease_early: bool
     may_lease_behind: bool  # once `room` is used up

@@ -1,9 +1,11 @@
 """Dividing due work between nodes. Each takes its own share first, and any may take what its owner has left."""
 
+from bisect import bisect_right
 from operator import itemgetter
 
 from ...stores.protocols import Due
 from ..cluster.membership import Membership
+from .estimates import BURST
 
 # Work in another node's share is left to it for this long.
 HEAD_START = 100_000
@@ -23,7 +25,12 @@ def in_claim_order(membership: Membership, queue: str, hints: list[Due], now: in
         else:
             waits.append(open_to_all - now)
     # A helper starts from the far end of a burst, so that it does not race the owner for the same tasks.
-    return [hint for _, hint in sorted(mine + others[::-1], key=itemgetter(0))], min(waits, default=None)
+    ordered = sorted(mine + others[::-1], key=itemgetter(0))
+    if len(mine) > BURST:
+        # By the end of so large a share, the owners will have taken most of the rest. The next poll finds what is left.
+        last = max(map(itemgetter(0), mine))
+        ordered = ordered[: bisect_right(ordered, last, key=itemgetter(0))]
+    return [hint for _, hint in ordered], min(waits, default=None)
 
 
 def head_start(membership: Membership, queue: str, handler: str) -> int:

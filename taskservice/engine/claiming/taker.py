@@ -92,7 +92,8 @@ class Taker:
             changes |= self._write(round, verdicts, gated)
         self._estimates.learn_claim(len(choices), context.clock.monotonic() - round.monotonic)
         locked = choices.keys() - changes.keys() if len(changes) < len(choices) else set()
-        in_pipelines = [after for before, after in changes.values() if after and after.pipeline and after is not before]
+        written = (change.after for change in changes.values() if change.after is not change.before)
+        in_pipelines = [record for record in written if record and record.pipeline]
         calls, unused = self._calls(round, chosen, dict(changes))
         self._estimates.learn_sizes([call.claims[0].record for call in calls])
         leases.hand_back(unused)
@@ -181,7 +182,7 @@ class Taker:
     def _won(self, change: Change | None, queue: Queue) -> Record | None:
         if change is None:
             return None
-        before, after = change
+        before, after = change.before, change.after
         if before is None or after is None or after is before:
             return None
         if after.logged != before.logged:

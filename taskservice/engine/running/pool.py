@@ -35,9 +35,10 @@ class Pool:
 
         One that waits for another job's outcome does not count.
         """
-        waiting = (call.queue.name if call.queue.workers else None for call in self._waits.copy())
-        name = queue.name if queue else None
-        return ((queue and queue.workers) or self.context.workers) + sum(other == name for other in waiting)
+        size, name = (queue and queue.workers) or self.context.workers, queue.name if queue else None
+        for call in list(self._waits) if self._waits else ():
+            size += (call.queue.name if call.queue.workers else None) == name
+        return size
 
     @property
     def has_line(self) -> bool:

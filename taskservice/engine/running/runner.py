@@ -64,22 +64,13 @@ class Runner:
 
         For an async handler that happens later, on the event loop's thread.
         """
-        pending = None
-        if self.needs_thread(call):
-            pending = variables.run(self._invoke, call)
-            if pending is None:
-                on_ended(call)
-                return
-            self.on_hand_off(call)
-
-        def on_done(error: BaseException) -> None:
-            if not call.reports:  # its task was cancelled before its first step, or the loop is gone
-                if inspect.iscoroutine(pending):
-                    pending.close()
-                self._conclude(call, None, error) if call.started else call.leave_unstarted()
+        if not self.needs_thread(call):
+            self._hand_to_loop(call, None, variables, on_ended)
+        elif (pending := variables.run(self._invoke, call)) is None:
             on_ended(call)
-
-        self.event_loop.submit(call, partial(self._finish_on_loop, call, pending), variables, on_done)
+        else:
+            self.on_hand_off(call)
+            self._hand_to_loop(call, pending, variables, on_ended)
 
     def needs_thread(self, call: Call) -> bool:
         """Only an `async def` is sure not to block: a plain function may return a coroutine this time or not."""
@@ -108,6 +99,16 @@ class Runner:
         self._processes.close()
         self.lifespans.leave()
         self.event_loop.close()
+
+    def _hand_to_loop(self, call: Call, pending: Any, variables: Context, on_ended: Callable[[Call], None]) -> None:
+        def on_done(error: BaseException) -> None:
+            if not call.reports:  # its task was cancelled before its first step, or the loop is gone
+                if inspect.iscoroutine(pending):
+                    pending.close()
+                self._conclude(call, None, error) if call.started else call.leave_unstarted()
+            on_ended(call)
+
+        self.event_loop.submit(call, partial(self._finish_on_loop, call, pending), variables, on_done)
 
     def _invoke(self, call: Call) -> Any:
         """Call the handler. Returns what is left to await, or None if the call has ended."""
@@ -183,9 +184,14 @@ class Runner:
         started, began = call.started
         duration = int((self._clock.monotonic() - began) * SECOND)
         outcome = self._judge(call, result, error)
-        reports = []
-        for claim in call.claims:
-            reports.append(_report(call, claim, outcome, started, duration))
+        # A tuple, which the garbage collector stops tracking. A burst's lists would set off a full collection.
+        reports: tuple[Report, ...]
+        if len(call.claims) == 1:
+            reports = (_report(call, call.claims[0], outcome, started, duration),)
+        else:
+            reports = tuple(
+                map(partial(_report, call, outcome=outcome, started=started, duration=duration), call.claims)
+            )
         if call.error is None and call.invalid:
             call.error = next(iter(call.invalid.values()))
         if call.span is not None:

@@ -76,10 +76,9 @@ class Workers:
             del call  # an idle thread would keep its payload and its result alive
 
     def _start(self, call: Call) -> None:
-        if self._pool.runner.needs_thread(call):
-            self.blocking.add(call)
-            if len(self.blocking) >= self._threads:
-                self.keep_a_thread_free()
+        self.blocking.add(call)
+        if len(self.blocking) >= self._threads and self._pool.runner.needs_thread(call):
+            self.keep_a_thread_free()
         if not self._pool.execute(call):
             self.free_place()
         self.blocking.discard(call)

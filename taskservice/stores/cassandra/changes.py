@@ -126,7 +126,8 @@ class Changes:
 
     def _finish(self, changes: Mapping[str, Change], reindex: bool) -> None:
         pointed, listed, removals, at_once = [], [], [], True
-        for id, (old, new) in changes.items():
+        for id, change in changes.items():
+            old, new = change.before, change.after
             if old is new and (not (reindex or (new and new.status == "corrupt")) or (new and is_too_new(new))):
                 continue
             if new is not None and (needs_pointer(old, new) or old is new):

@@ -121,7 +121,8 @@ class CassandraStore:
             if any(scanner.rations.has_others for scanner, _ in self._scanners.values()):
                 self._note_claims(changes)
             indexed = {}
-            for id, (old, new) in changes.items():
+            for id, change in changes.items():
+                old, new = change.before, change.after
                 if new is None and old is not None:
                     indexed[id] = old.rev + 1, first_signature(old)
                 elif new is not None and new is not old and new.lease is None:

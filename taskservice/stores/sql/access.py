@@ -5,7 +5,7 @@ SQL Server and old SQLite use this as it is. `sqlite.py` and `postgres.py` repla
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, exc
@@ -21,6 +21,7 @@ from .writes import Row, chunk_rows, decided, only_wake_changes, records_of, war
 
 _IDS_A_READ = 900  # SQLite before 3.32 takes 999 parameters, and SQL Server 2,100
 _TRIES = 20
+_Writes = defaultdict[Any, list[Row]]  # by statement
 
 
 class Access:
@@ -77,12 +78,15 @@ class Access:
         # A guess is checked by counting the rows written, which not every driver can do, and which waits for locks.
         if skip or not dialect.supports_sane_multi_rowcount:
             guesses = {}
+        # Decided before the transaction, which on SQLite keeps every other process from writing.
+        guessed = {id: decided(id, guesses[id], decide) for id in ids if id in guesses} if guesses else {}
         for _ in range(_TRIES):
+            writes = _add_writes(defaultdict(list), guessed.values())
             try:
                 with self._database.transaction(write=True, urgent=skip_locked) as connection:
-                    return self._change(connection, ids, decide, guesses, expires, skip)
+                    return self._change(connection, ids, decide, guessed, writes, expires, skip)
             except Conflict as conflict:
-                guesses, last = {}, conflict
+                guessed, last = {}, conflict
         raise StoreError(f"a write was refused {_TRIES} times: {last}")
 
     def _change(
@@ -90,31 +94,27 @@ class Access:
         connection: Connection,
         ids: Sequence[str],
         decide: Decide,
-        guesses: Mapping[str, Record | None],
+        guessed: dict[str, Change],
+        writes: _Writes,
         expires: int,
         skip: bool,
     ) -> dict[str, Change]:
+        """Decide the rest of `ids` under their locks, and write them along with the `writes` for `guessed`."""
         query = queries.READ_UNLESS_LOCKED if skip else queries.READ_LOCKED
-        found = records_of(self._select(connection, query, [id for id in ids if id not in guesses]))
+        # No write will check a guess that was left as it is, so that is read too.
+        unsure = [id for id in ids if (change := guessed.get(id)) is None or change.before is change.after]
+        found = records_of(self._select(connection, query, unsure))
         if skip:
             rows = self._select(connection, queries.EXISTING, [id for id in ids if id not in found])
             locked = {key.decode() for (key,) in rows}
-            ids = [id for id in ids if id not in locked]
-        changes = {id: decided(id, guesses[id] if id in guesses else found.get(id), decide) for id in ids}
-        # No write will check a guess that was left as it is.
-        if unchecked := [id for id, (old, new) in changes.items() if old is new and id in guesses]:
-            found = records_of(self._select(connection, query, unchecked))
-            changes.update({id: decided(id, found.get(id), decide) for id in unchecked if found.get(id) != guesses[id]})
-        writes: dict[Any, list[Row]] = defaultdict(list)
-        for old, new in changes.values():
-            if new is not None and new is not old:
-                statement, row = _write_for(old, new)
-                writes[statement].append(row)
-            elif new is None and old is not None:
-                writes[queries.DELETE].append((old.id.encode(), old.rev))
+            ids = unsure = [id for id in ids if id not in locked]
+        wrong = (id for id in unsure if id not in guessed or guessed[id].before != found.get(id))
+        changes = {id: decided(id, found.get(id), decide) for id in wrong}
+        _add_writes(writes, changes.values())
+        changes = {id: changes.get(id) or guessed[id] for id in ids} if changes else guessed
         for statement, rows in writes.items():
             written = self._execute_many(connection, statement, rows)
-            if guesses and written != len(rows) and not statement.is_insert:
+            if guessed and written != len(rows) and not statement.is_insert:
                 raise Conflict("a record changed")
         if chunks := chunk_rows(changes, expires):
             self._archive(connection, chunks)
@@ -164,6 +164,17 @@ def hint(key: bytes, handler: str, wake: int, rank: int, rev: int, size: int) ->
 def new_version() -> int:
     """Random, so that a shared value that is removed and made again does not repeat one."""
     return secrets.randbits(63)
+
+
+def _add_writes(writes: _Writes, changes: Iterable[Change]) -> _Writes:
+    for change in changes:
+        old, new = change.before, change.after
+        if new is not None and new is not old:
+            statement, row = _write_for(old, new)
+            writes[statement].append(row)
+        elif new is None and old is not None:
+            writes[queries.DELETE].append((old.id.encode(), old.rev))
+    return writes
 
 
 def _write_for(old: Record | None, new: Record) -> tuple[Any, Row]:

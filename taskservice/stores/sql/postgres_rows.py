@@ -36,7 +36,8 @@ class Decisions:
         found, guesses = self._found, self._guesses
         for id in ids:
             stored = found.get(id)
-            old, new = change = decided(id, guesses.get(id) if stored is None else decode(id, *stored), self._decide)
+            change = decided(id, guesses.get(id) if stored is None else decode(id, *stored), self._decide)
+            old, new = change.before, change.after
             if old is new and (old is None or not check_unchanged):
                 self.unchanged[id] = change
                 continue

@@ -1,6 +1,6 @@
 """Turning the decisions of a `change` into rows to write."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ...model.codec import decode, pack
@@ -10,14 +10,13 @@ from ...runtime.logs import log
 from ..protocols import Change, Decide, Delete, archived_chunk
 
 Row = tuple[Any, ...]
-_pair: Callable[[type[Change], Row], Change] = tuple.__new__  # a named tuple's own constructor is written in Python
 
 
 def decided(id: str, old: Record | None, decide: Decide) -> Change:
     new = decide(id, old)
     if new is None or (old is not None and old.newer and is_too_new(old)):
         new = old
-    return _pair(Change, (old, None if type(new) is Delete else new))
+    return Change(old, None if isinstance(new, Delete) else new)
 
 
 def records_of(rows: list[Row]) -> dict[str, Record]:
@@ -28,8 +27,9 @@ def chunk_rows(changes: Mapping[str, Change], expires: int) -> list[Row]:
     """Rows for the ledger table, in the order of its columns."""
     return [
         (new.archived, id.encode(), expires, pack(chunk))
-        for id, (old, new) in changes.items()
-        if old and new and new.archived != old.archived and (chunk := archived_chunk(old, new, expires))
+        for id, change in changes.items()
+        if (old := change.before) and (new := change.after) and new.archived != old.archived
+        if (chunk := archived_chunk(old, new, expires))
     ]
 
 

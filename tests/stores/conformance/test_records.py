@@ -3,7 +3,7 @@
 import pytest
 
 from taskservice.model.record import Entry
-from taskservice.stores.protocols import DELETE
+from taskservice.stores.protocols import DELETE, Change
 from tests.stores.conformance.records import NOW, RETENTION, add, job, with_payload
 
 
@@ -37,7 +37,7 @@ def test_a_record_is_created_replaced_left_and_deleted(store, make_store):
     assert before is after
     assert after == replaced
 
-    assert store.change(["a", "b"], lambda *_: DELETE) == {"a": (replaced, None), "b": (None, None)}
+    assert store.change(["a", "b"], lambda *_: DELETE) == {"a": Change(replaced, None), "b": Change(None, None)}
     assert other.read(["a"]) == {}
     assert other.count("waiting:default") == 0
 

@@ -35,7 +35,7 @@ def test_a_locked_row_is_skipped_and_a_missing_one_is_not(store, postgresql_url,
     known = {**before, "missing": job("missing")} if guess else None
     with open_transaction(postgresql_url, lock):
         changes = store.change(["a", "b", "missing"], decide, known, skip_locked=True)
-    assert (list(changes), changes["missing"]) == (["b", "missing"], (None, None))
+    assert (list(changes), tuple(changes["missing"])) == (["b", "missing"], (None, None))
     assert store.read(["a", "b"]) == {"a": before["a"], "b": changes["b"].after}
 
 

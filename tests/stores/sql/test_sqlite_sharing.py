@@ -62,3 +62,15 @@ def test_a_sqlite_that_is_too_old_is_refused(opened, sqlite_url, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
     with pytest.raises(ValueError, match=r"SQLite 3\.7\.17.*3\.15 or later"):
         opened(sqlite_url)
+
+
+def test_a_known_record_is_decided_before_the_file_is_locked(opened, sqlite_url):
+    store, other = opened(sqlite_url), opened(sqlite_url + "?timeout=0.1")
+    add(store, job("a"))
+
+    def decide(id, record):
+        add(other, job("b"))
+        return touch(id, record)
+
+    store.change(["a"], decide, store.read(["a"]))
+    assert sorted(store.read(["a", "b"])) == ["a", "b"]
