@@ -64,7 +64,7 @@ def test_a_wrong_guess_is_never_acted_on(store):
 
     assert store.change(["written"], append, {"written": stale["written"]})["written"].after.payload == b"12"
     assert store.change(["left"], lambda *_: None, {"left": stale["left"]})["left"].after.payload == b"1"
-    assert store.change(["gone"], append, {"gone": stale["gone"]})["gone"] == (None, None)
+    assert store.change(["gone"], append, {"gone": stale["gone"]})["gone"] == Change(None, None)
     store.change(["deleted"], lambda _, r: DELETE if r.payload == b"null" else None, {"deleted": stale["deleted"]})
     store.change(["thought missing"], lambda id, r: append(id, r) or job(id), {"thought missing": None})
     payloads = {id: record.payload for id, record in store.read(ids).items()}
