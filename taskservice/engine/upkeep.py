@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from ..stores.protocols import IndexUpkeep
 from ..timing.times import SECOND
 from .cluster.deadline_watch import DeadlineWatch
 from .cluster.janitor import Janitor
@@ -25,6 +26,7 @@ class Upkeep:
         self._janitor = Janitor(context, membership)
         self._rounds = Periodic(context.clock, _EVERY)
         self._untidy: deque[str] = deque()
+        self._tidied_at: dict[str, float] = {}
         self._rest_until = 0.0
 
     def work(self, has_backlog: bool) -> bool:
@@ -43,21 +45,30 @@ class Upkeep:
         """Do all that is waiting, now."""
         self._janitor.hurry()
         self._untidy.clear()
+        self._tidied_at.clear()
         while self._visit(float("inf")):
             pass
 
     def _visit(self, stop_at: float) -> bool:
-        context, now, more = self._context, self._context.clock.micros(), False
+        context, more = self._context, False
         if index := context.store.index_upkeep:
             # A round of many queues is spread over several visits.
-            self._untidy = self._untidy or deque(name for name in context.served() if not context.is_paused(name, now))
+            self._untidy = self._untidy or self._next_round(index)
             while self._untidy:
                 queue = self._untidy.popleft()
                 more |= index.tidy(queue, context.handlers, self._membership.handlers_serving(queue))
-                if context.clock.monotonic() > stop_at:
+                self._tidied_at[queue] = moment = context.clock.monotonic()
+                if moment > stop_at:
                     break
         more |= self._recovery.work()
         if self._membership.is_first():
             more |= self._deadlines.work()
             more |= self._janitor.work()
         return more
+
+    def _next_round(self, index: IndexUpkeep) -> deque[str]:
+        """With many queues, an empty one sits out some rounds, as it sits out some polls."""
+        context = self._context
+        now, since = context.clock.micros(), context.clock.monotonic() - (context.poll_factor - 1) * _EVERY
+        resting = {name for name, moment in self._tidied_at.items() if moment > since and index.is_empty(name)}
+        return deque(name for name in context.served() if name not in resting and not context.is_paused(name, now))

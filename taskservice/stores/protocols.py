@@ -125,6 +125,9 @@ class IndexUpkeep(Protocol):
         `handlers` are this node's, and `served` those of all nodes.
         """
 
+    def is_empty(self, queue: str) -> bool:
+        """Whether `due` and `tidy` have found nothing that is left to trim. It sends no request."""
+
     def set_share(self, queue: str, share: Share | None) -> None:
         """With a share, `due` may give a large burst a part at a time, that share first. None keeps strict order."""
 

@@ -142,6 +142,9 @@ class CassandraStore:
         more = queue + RANKED in self._scanners and self._tidy(queue + RANKED, handlers, served)
         return self._tidy(queue, handlers, served) or more
 
+    def is_empty(self, queue: str) -> bool:
+        return not any(self._scanners[lane][0].open for lane in (queue, queue + RANKED) if lane in self._scanners)
+
     def earliest(self, queue: str, handlers: Collection[str] | None) -> Due | None:
         found = filter(None, (self._earliest(lane, handlers) for lane in (queue, queue + RANKED)))
         return min(found, key=attrgetter("wake"), default=None)
