@@ -46,7 +46,8 @@ def claim(
     """
     if not is_claimable(record, now, horizon):
         return None
-    if record.current is None and record.definition.schedule is None:
+    # A cancelled job may have no attempt left, and still wake to tell its children.
+    if record.current is None and record.definition.schedule is None and record.status == "live":
         raise ValueError("a job without an attempt")
     new = _trimmed(record, now)
     if record.lease:

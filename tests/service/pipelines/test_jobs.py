@@ -6,7 +6,8 @@ from unittest.mock import patch
 import pytest
 
 from taskservice import Retry, Task
-from taskservice.model import links
+from taskservice.model import edits, links, runs
+from taskservice.model.record import Backoff
 from taskservice.service import components
 from taskservice.stores.protocols import DELETE
 from tests.service.jobs import process_handlers
@@ -90,6 +91,21 @@ def test_a_child_of_a_cancelled_job_is_cancelled_at_once(service, ran):
     service.cancel("a")
     service.enqueue(Task("merge", id="child", after=["a"])).run()
     assert service.get("child").status == "cancelled"
+
+
+def test_a_node_delivers_the_notice_of_an_abandoned_job_whose_canceller_died(service, clock, ran):
+    service.enqueue_many([part("a"), Task("merge", id="child", after=["a"])], delay=1).run()
+    store, retry = components(service).store, Backoff(0, 0, 1, 0, 0)
+    clock.advance(1)
+    now = clock.micros()
+    store.change(["a"], lambda _, job: runs.claim(job, "dead", now, now, now, retry))
+    store.change(["a"], lambda _, job: edits.cancel(job, now))
+    clock.advance(5)
+    service.tick()
+    assert service.get("child").status == "cancelled"
+    clock.advance(30 * DAY)
+    service.tick()
+    assert service.get("a") is None
 
 
 def test_results_are_kept_until_the_child_ends(service, clock, ran):
