@@ -166,6 +166,8 @@ def _update_schedule(record: Record, request: Request, now: int) -> Record | Non
             # What the old schedule has made due stays owed.
             new.definition = record.definition
             turns.record_passed(new, now)
+            # These may be its first slices. Without a range of their own, they would be read on the new boundaries.
+            new.outcomes = timeline.outcomes_of(new)
             new.definition = definition
         start = max(now, new.latest or 0)
         same_schedule = definition.schedule == record.definition.schedule

@@ -63,6 +63,18 @@ def test_windows_tile_across_a_change_of_schedule(graph, change):
     assert len(windows) == 3 and [window.start for window in windows[1:]] == [window.end for window in windows[:-1]]
 
 
+@sqlite
+def test_a_change_of_schedule_before_any_outcome_invents_no_slices(graph, service):
+    graph.add("t", 20, after=["later"])
+    graph.go_to("13:35")
+    graph.add("t", 10, after=["later"])
+    graph.tick("13:40")
+    report = service.slices("t", at("13:10"), at("13:40"))
+    assert {outcome: ranges(parts) for outcome, parts in report.ranges.items()} == {
+        "held": [("13:20", "13:20"), ("13:40", "13:40")]
+    }
+
+
 def test_slices_says_what_became_of_a_span_of_time(graph, service):
     graph.add("t", 20, max_attempts=1)
     graph.failures["t@14:20"] = 1
