@@ -182,8 +182,8 @@ class Lineage:
         schedules = self._witness.schedules[id]
         own = next((one for one in reversed(schedules) if one.first <= newest), schedules[0])
         # A schedule that ends before its first slice leaves the boundaries as they were.
-        is_replaced = any(newest < one.first <= one.last and one.step != own.step for one in schedules)
-        return not is_replaced and newest + own.step <= end
+        following = next((one for one in schedules if newest < one.first <= one.last), own)
+        return following.step == own.step and newest + own.step <= end
 
     def _slices(self, id):
         """Those that were promised, and those that a backfill has added."""

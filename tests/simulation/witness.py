@@ -195,9 +195,9 @@ class Witness:
             self._begin(new, max(call.now, request.time) if old and old.latest else request.time, old)
             self.add(Excused(id, _AGAIN, last=self._highest[id]))
         elif new.status == "cancelled":
-            self._end(id, call.now)
+            self._end(old, call.now)
         elif new.definition.schedule != old.definition.schedule:
-            self._end(id, call.now)
+            self._end(old, call.now)
             self._begin(new, max(call.now, request.time), old)
         # A held slice, and one that is retried early, leave their turn.
         has_no_turns = new.definition.after or (new.definition.retry and not new.is_job)
@@ -225,9 +225,10 @@ class Witness:
         first = (max(after, (old and old.latest) or 0) // step + 1) * step
         self.schedules[record.id].append(Scheduled(record.id, first, step, definition.until, definition.ordered))
 
-    def _end(self, id, time):
-        schedules = self.schedules[id]
-        schedules[-1] = replace(schedules[-1], last=min(schedules[-1].last, time))
+    def _end(self, record, time):
+        """A call that stalled may apply after nodes have taken slices that are later than its own time."""
+        schedules = self.schedules[record.id]
+        schedules[-1] = replace(schedules[-1], last=min(schedules[-1].last, max(time, record.latest or 0)))
 
     def _shown(self, time):
         return time and f"@{(time - self._world.start) / SECOND:g}"
