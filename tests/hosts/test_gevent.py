@@ -41,6 +41,7 @@ START_IN_WORKERS = """
 def post_worker_init(worker):
     from web import service
     service.start()
+    print("worker is up")
 
 def worker_exit(server, worker):
     from web import service
@@ -64,6 +65,8 @@ def ask_gunicorn(folder, url, on_answering=lambda: None):
             on_answering()
             with ThreadPoolExecutor(20) as clients:
                 answers = list(clients.map(ask, range(20)))
+            # One worker may have answered everything, and gunicorn loses a SIGTERM sent to one that is still booting.
+            wait_until(lambda: (folder / "output").read_text().count("worker is up") == 2)
             server.terminate()
             assert server.wait(60) == 0
     assert "Traceback" not in (folder / "output").read_text()
