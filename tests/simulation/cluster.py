@@ -181,12 +181,16 @@ class Cluster:
 
     def _check_idle(self):
         """Upkeep comes in bursts, so one calm second is enough."""
+
+        def sent(host):
+            return host.session.requests - host.session.continued_polls
+
         busy = self._serving()
         for _ in range(5):
-            before = {host: host.session.requests for host in busy}
+            before = {host: sent(host) for host in busy}
             self.world.run_for(SECOND)
             most = _MOST_IDLE_REQUESTS * len(self.queues)
-            if not (busy := [host for host in busy if host.session.requests - before[host] > most]):
+            if not (busy := [host for host in busy if sent(host) - before[host] > most]):
                 return
         self.witness.report("spinning", busy[0].name, f"more than {most} requests a second, with nothing to do")
 

@@ -8,6 +8,7 @@ from greenlet import getcurrent
 
 from taskservice.errors import StoreError
 from taskservice.stores.cassandra import rations
+from taskservice.stores.cassandra.buckets import BUCKETS_AN_HOUR
 from taskservice.stores.cassandra.cql import Query
 
 from .tables import Tables, plan_of
@@ -55,6 +56,7 @@ class SimulatedSession:
     def __init__(self, server, process, faults):
         self.shards = server.shards
         self.requests = 0
+        self.continued_polls = 0  # requests for the second hour of a poll that spans two
         self._server = server
         self._process = process
         self._faults = faults
@@ -68,6 +70,7 @@ class SimulatedSession:
 
     def run(self, requests):
         self.requests += len(requests)
+        self.continued_polls += sum(_continues_poll(*request.statements[0]) for request in requests)
         if len(requests) == 1:
             return [self._send(requests[0], self._faults.latency)]
         order = list(range(len(requests)))
@@ -114,3 +117,10 @@ def _describe(request, answer, fate):
     sent = "; ".join(f"{query.name} {short(parameters)}" for query, parameters in request.statements)
     rows = "; ".join(map(short, answer or ()))
     return f"  {sent}{' SERIAL' if request.serial else ''} -> [{rows}] {(fate or '').upper()}"
+
+
+def _continues_poll(query, values):
+    if query is not Query.READ_AGENDA:
+        return False
+    _, hour, first, last, _ = values
+    return hour == last // BUCKETS_AN_HOUR == first // BUCKETS_AN_HOUR + 1

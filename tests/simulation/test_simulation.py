@@ -60,6 +60,10 @@ def test_a_missing_safeguard_is_caught(mutant):
     assert catch(mutant)
 
 
+def test_a_node_that_polls_across_the_hour_is_not_taken_for_spinning():
+    assert simulate(3_000_223).violations == []
+
+
 def trace_of(seed):
     lines = []
     return lines, simulate(seed, lines.append)
