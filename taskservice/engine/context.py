@@ -62,7 +62,7 @@ class NodeContext:
 
     def skew_allowance(self) -> int:
         """A holder stops this long before its lease ends, in case the node that takes over has a faster clock."""
-        return self.lease // 5
+        return skew_bound(self.lease)
 
 
 class Periodic:
@@ -87,3 +87,8 @@ class Periodic:
 
     def hurry(self) -> None:
         self._last = None
+
+
+def skew_bound(lease: int) -> int:
+    """How far apart the clocks of two nodes may be."""
+    return lease // 5

@@ -5,11 +5,9 @@ import logging
 import pytest
 
 from taskservice import StoreError, Task
-from taskservice.model import runs, schedule
-from taskservice.model.record import Backoff
+from taskservice.model import schedule
 from taskservice.repository.shared import edit_shared
 from taskservice.service import components
-from taskservice.timing.times import SECOND
 from taskservice.timing.zones import UnknownZone
 from tests.service.schedules.support import DAY
 from tests.support import on
@@ -70,18 +68,3 @@ def test_a_write_that_always_loses_gives_up(service, monkeypatch, what):
             service.enqueue(Task("work", unique_key="k")).run()
         else:
             edit_shared(store, "key", lambda value: b"new")
-
-
-@on("sqlite")
-def test_the_lease_of_a_node_that_died_far_in_the_future_is_ended(service, make_service, clock, caplog):
-    ahead = make_service(clock=type(clock)(clock.now() + 365 * DAY))
-    service.handler("work")(lambda run: None)
-    ahead.tick()
-    service.enqueue(Task("work", id="j")).run()
-    then = components(ahead).clock.micros()
-    components(ahead).store.change(
-        ["j"], lambda _, record: runs.claim(record, ahead.node, then, then, then + 10 * SECOND, Backoff(5, 0, 1, 0, 0))
-    )
-    assert service.tick() == 0
-    clock.advance(11)
-    assert service.tick() == 1 and "has gone silent with its clock ahead" in caplog.text

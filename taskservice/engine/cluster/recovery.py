@@ -13,7 +13,7 @@ from ...repository.paging import walk_listing
 from ...repository.queues import queue_names
 from ...runtime.logs import about, log
 from ...timing.times import SECOND
-from ..context import NodeContext, Periodic
+from ..context import NodeContext, Periodic, skew_bound
 from ..reporter import Reporter
 from .membership import Membership, NodeReport
 from .queues import ServedQueues
@@ -52,24 +52,28 @@ class Recovery:
 
     def _release_all(self, report: NodeReport) -> Iterator[None]:
         store = self._context.store
-        # This node may itself have been frozen or cut off, with an old view of the other.
-        self._membership.refresh()
-        if all(other.node != report.node or other.seen == report.seen for other in self._membership.reports):
+        if self._is_still_silent(report):
             message = "node %s has gone silent with its clock ahead of this node's; ending its leases"
             log.warning(message, report.node, extra=about(self._context.node))
             for listing in [*(job_listing(queue, "active") for queue in queue_names(store)), RECURRING, OWING]:
                 for records in walk_listing(store, listing):
-                    self._release([record for record in records if _is_held_by(record, report)], report)
+                    self._release([record for record in records if self._is_stuck(record, report)], report)
                     yield
-            store.report_node(report.node, None, 0)
-            self._membership.refresh()
+            if self._is_still_silent(report):
+                store.report_node(report.node, None, 0)
+                self._membership.refresh()
         del self._watched[report.node]
+
+    def _is_still_silent(self, report: NodeReport) -> bool:
+        # This node may itself have been frozen or cut off, with an old view of the other.
+        self._membership.refresh()
+        return all(other.node != report.node or other.seen == report.seen for other in self._membership.reports)
 
     def _release(self, records: list[Record], report: NodeReport) -> None:
         now = self._context.clock.micros()
 
         def decide(_: str, record: Record | None) -> Record | None:
-            if record is None or not _is_held_by(record, report):
+            if record is None or not self._is_stuck(record, report):
                 return None
             return runs.expire(record, now, self._queues.get(record.queue).retry)
 
@@ -78,8 +82,15 @@ class Recovery:
             if before and after and after is not before:
                 self._reporter.entries(after.logged_since(before), before, self._queues.get(before.queue), None, None)
 
+    def _is_stuck(self, record: Record, report: NodeReport) -> bool:
+        """Whether the silent node holds it under a lease from the clock that was ahead.
 
-def _is_held_by(record: Record, report: NodeReport) -> bool:
-    """A lease that was written long after the last heartbeat shows that its node is alive after all."""
-    lease = record.lease
-    return lease is not None and lease.node == report.node and lease.expiry <= 2 * report.expiry - report.seen
+        The node may come back during the sweep. Its new leases then end long after its last heartbeat or, if its
+        clock was corrected, as soon as any other node's.
+        """
+        if record.lease is None or record.lease.node != report.node:
+            return False
+        length = report.expiry - report.seen
+        # The heartbeat caps it, or a jump of this node's own clock would leave the leases with no one to end them.
+        latest_valid = min(self._context.clock.micros() + length + skew_bound(length), report.seen)
+        return latest_valid < record.lease.expiry <= report.expiry + length
