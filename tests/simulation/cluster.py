@@ -210,7 +210,7 @@ class Cluster:
             # Reading a listing moves the rows that a crash left on it, so a second look must find every task.
             for listing in [*listings, RECURRING, OWING, ENDED]:
                 client.store.page(listing, None, 1000)
-            for id in sorted(witness.acknowledged & witness.records.keys()):
+            for id in sorted(witness.must_be_listed & witness.records.keys()):
                 listing = witness.records[id].listing[0]
                 if id not in [record.id for record in client.store.page(listing, None, 1000)]:
                     witness.report("unlisted", id, f"the list {listing!r} does not show it")

@@ -60,8 +60,16 @@ def test_a_missing_safeguard_is_caught(mutant):
     assert catch(mutant)
 
 
-def test_a_node_that_polls_across_the_hour_is_not_taken_for_spinning():
-    assert simulate(3_000_223).violations == []
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(3_000_223, id="a poll across the hour is not spinning"),
+        pytest.param(8663, id="a purged task that is stored again and not acknowledged need not be listed"),
+        pytest.param(8487, id="a sweep that was frozen ends no valid lease"),
+    ],
+)
+def test_rare_histories(seed):
+    assert simulate(seed).violations == []
 
 
 def trace_of(seed):

@@ -43,6 +43,7 @@ class Witness:
         self.records = {}
         self.ledgers = defaultdict(list)
         self.acknowledged = set()
+        self.must_be_listed = set()  # acknowledged, and not purged since
         self.violations = []
         self.changed_at = world.now
         self.runs = 0
@@ -74,6 +75,7 @@ class Witness:
 
     def acknowledge(self, id):
         self.acknowledged.add(id)
+        self.must_be_listed.add(id)
         if self.limits:
             self.limits.acknowledge(id)
         if not self.schedules[id]:
@@ -159,6 +161,7 @@ class Witness:
     def _on_purge(self, record):
         self._world.say("cassandra", f"{record.id} is purged")
         self._purged[record.id] = record
+        self.must_be_listed.discard(record.id)
         self._ever_leased.discard(record.id)
         self._last_calls[record.id].clear()
         del self.ledgers[record.id][:]
