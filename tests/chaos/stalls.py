@@ -6,6 +6,8 @@ import sys
 import tempfile
 import threading
 import time
+from bisect import bisect_left, bisect_right
+from operator import itemgetter
 
 _NAP = 0.02
 _WORK = 0.001  # The kernel favours a process that never computes, so such a one would miss what the nodes suffer.
@@ -32,7 +34,10 @@ class Stalls:
 
     def between(self, start: float, end: float) -> float:
         """Seconds of stall between two times."""
-        return sum(max(min(end, until) - max(start, since), 0) for since, until in self.spans[:])
+        # The spans are in order and never overlap. A busy machine leaves tens of thousands, too many to scan each time.
+        first = bisect_right(self.spans, start, key=itemgetter(1))
+        last = bisect_left(self.spans, end, key=itemgetter(0))
+        return sum(max(min(end, until) - max(start, since), 0) for since, until in self.spans[first:last])
 
     def long_ones(self, seconds: float, within: float) -> list[tuple[float, float]]:
         """The periods, `within` seconds long, in which the stalls add up to `seconds`."""
