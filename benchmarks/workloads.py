@@ -281,7 +281,7 @@ def _start_and_idle(target, sizes, label):
         start_ups.append(node.call("timed", "start_and_run_one", f"{label}-{number}")[1])
         if number < sizes.starts - 1:
             node.call("stop")
-    time.sleep(_CLOSED_AFTER if target.is_cassandra else 0.5)
+    time.sleep(_CLOSED_AFTER)  # also past the 3 s in which a node polls quickly after finding new work
     used = _usage_during(target, node, 2 * sizes.seconds)
     node.call("stop")
     return {
