@@ -8,6 +8,7 @@ process that gevent has patched.
 import _thread
 import asyncio
 import os
+import selectors
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -79,6 +80,8 @@ class _Tracer:
         """
         self._parked.add(greenlet)
         while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "gevent":
+            if isinstance(selector := frame.f_locals.get("self"), selectors.BaseSelector):
+                selector.close()  # its watchers outlast a wait
             frame = frame.f_back
         usual_trace = sys.gettrace()
 

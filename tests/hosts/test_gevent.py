@@ -128,6 +128,55 @@ print(*(service.outcome(job.id).run().result for job in jobs))
     assert run_program(tmp_path, url, PATCH + program) == ["0", *["in the parent: True"] * 3, "x x x"]
 
 
+def test_a_child_does_not_spin_on_sockets_that_its_parents_selectors_watched(tmp_path, url):
+    """A handler's selector, the event loop's and, on PostgreSQL, the listener's. All their sockets end up readable."""
+    program = """
+import asyncio, gevent, os, selectors, socket, time
+from taskservice import Task, TaskService
+
+service, pairs = TaskService(lease=600), []
+
+def new_receiver():
+    pairs.append(socket.socketpair())
+    return pairs[-1][0]
+
+@service.handler("selecting")
+def selecting(run):
+    with selectors.DefaultSelector() as selector:
+        selector.register(new_receiver(), selectors.EVENT_READ)
+        selector.select()
+
+@service.handler("async")
+async def reading(run):
+    reader, _ = await asyncio.open_connection(sock=new_receiver().dup())
+    await reader.read()
+
+service.handler("first")(lambda run: time.sleep(0.1))
+service.start()
+for _ in range(2):  # so that the listener has passed a notification on
+    service.outcome(service.enqueue(Task("first")).run().id).run()
+jobs = service.enqueue_many(map(Task, ["selecting", "async"])).run()
+while len(pairs) < 2:
+    time.sleep(0.01)
+time.sleep(0.05)
+told, tell = socket.socketpair()
+if (child := os.fork()) == 0:
+    told.recv(1)
+    time.sleep(0.1)
+    turns = []
+    gevent.get_hub().loop.prepare().start(turns.append, 1)
+    time.sleep(0.2)
+    os._exit(len(turns) > 20)
+for _, sender in pairs:
+    sender.shutdown(socket.SHUT_WR)
+print(*(service.outcome(job.id).run().status for job in jobs))
+service.shutdown()
+tell.send(b"x")
+print(os.waitpid(child, 0)[1])
+"""
+    assert run_program(tmp_path, url, PATCH + program) == ["completed completed", "0"]
+
+
 HANDLERS = """
 import asyncio, subprocess, sys, time
 from taskservice import Retry, Task, TaskService

@@ -4,7 +4,7 @@ import selectors
 import socket
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from ...errors import StoreError
@@ -54,37 +54,39 @@ class Notifications:
         return stop
 
     def _serve(self, wake: Callable[[set[str]], None], stopped: socket.socket) -> None:
-        with stopped, selectors.DefaultSelector() as stop:
-            stop.register(stopped, selectors.EVENT_READ)
+        with stopped:
             while True:
                 try:
                     with self._database.dedicated() as connection:
-                        return _relay(connection, wake, stopped, stop)
+                        return _relay(connection, wake, stopped)
                 except StoreError as error:
                     log.debug("not listening for new tasks, so they wait for a poll: %s", error)
-                if stop.select(_RECONNECT_AFTER):
+                if _readable(_RECONNECT_AFTER, stopped):
                     return
 
 
-def _relay(
-    connection: Any, wake: Callable[[set[str]], None], stopped: socket.socket, stop: selectors.BaseSelector
-) -> None:
+def _relay(connection: Any, wake: Callable[[set[str]], None], stopped: socket.socket) -> None:
     """Pass notifications on until `stopped` is readable."""
     pgconn = connection.pgconn
     # A pooler makes up the process id that it reports. It would lend the listening session to other clients.
     if connection.exchange("SELECT pg_backend_pid()", None) != [(pgconn.backend_pid,)]:
         return
     connection.exchange(f"LISTEN {_CHANNEL}", None)
-    with closing(selectors.DefaultSelector()) as either:
-        either.register(stopped, selectors.EVENT_READ)
-        either.register(pgconn.socket, selectors.EVENT_READ)
-        earlier: set[str] = set()
-        while True:
-            pgconn.consume_input()
-            queues = {notice.extra.decode() for notice in iter(pgconn.notifies, None)}
-            if queues or earlier:
-                wake(queues | earlier)
-            if not (earlier := queues) and not either.select(_PING_EVERY):
-                connection.exchange("SELECT 1", None)  # so that no proxy drops it, and a dead server is noticed
-            if stop.select(_PERIOD if earlier else 0):
-                return
+    earlier: set[str] = set()
+    while True:
+        pgconn.consume_input()
+        queues = {notice.extra.decode() for notice in iter(pgconn.notifies, None)}
+        if queues or earlier:
+            wake(queues | earlier)
+        if not (earlier := queues) and not _readable(_PING_EVERY, stopped, pgconn.socket):
+            connection.exchange("SELECT 1", None)  # so that no proxy drops it, and a dead server is noticed
+        if _readable(_PERIOD if earlier else 0, stopped):
+            return
+
+
+def _readable(timeout: float, *sockets: socket.socket | int) -> bool:
+    # A new selector each time: gevent's watches its sockets between waits too, and would do so in a forked child.
+    with selectors.DefaultSelector() as selector:
+        for each in sockets:
+            selector.register(each, selectors.EVENT_READ)
+        return bool(selector.select(timeout))
