@@ -16,9 +16,11 @@ from .unique_keys import release_keys, store_unique
 
 def register(store: Store, requests: Sequence[Request], now: int) -> list[Registered]:
     """Store requests that have different ids."""
-    mark_ranked(store, {request.queue for request in requests if request.definition.is_ranked})
+    if ranked := {request.queue for request in requests if request.definition.is_ranked}:
+        mark_ranked(store, ranked)
     results = store_requests(store, [request for request in requests if request.definition.unique_key is None], now)
-    results |= store_unique(store, [request for request in requests if request.definition.unique_key is not None], now)
+    if len(results) < len(requests):
+        results |= store_unique(store, [request for request in requests if request.id not in results], now)
     index_records(store, [result for result in results.values() if isinstance(result, Record)], now)
     return [results[request.id] for request in requests]
 

@@ -21,6 +21,8 @@ _RECORDS_A_WRITE = 2000
 
 def index_records(store: Store, records: Sequence[Record], now: int) -> None:
     """Connect records that were just stored to the tasks that they name, and to those that name them."""
+    if not any(record.pipeline or record.definition.after or not record.is_job for record in records):
+        return
     named = {id for record in records if record.status == "live" for id in record.definition.after}
     recurring = [record for record in records if not record.is_job]
     touched = [record for record in records if record.pipeline]

@@ -5,11 +5,12 @@ from ...repository.catalog import delete_tasks
 from ...repository.pipelines import still_needed
 from ...repository.queues import queue_names
 from ...runtime.logs import about, log
+from ...stores.protocols import Position
 from ...timing.times import SECOND
 from ..context import NodeContext
 from .membership import Membership
 
-_PAGE = 500
+_PAGE = 800
 _ROUNDS_EVERY = 60.0
 _LEAST_PAUSE = 5.0
 _QUEUES_CHECKED_A_ROUND = 20
@@ -21,6 +22,8 @@ class Janitor:
         self._context = context
         self._membership = membership
         self._round: list[str] = []
+        # Where the purge of the round's last listing goes on. Its head is full of deleted rows, which are slow to pass.
+        self._position: Position | None = None
         self._round_at = self._rest_until = float("-inf")
         self._next_expiry = 0
         self._unchecked: list[str] = []
@@ -48,8 +51,11 @@ class Janitor:
             self._round = [*(listing for listing in listings if listing in occupied), ENDED]
             self._round_at, self._rest_until = monotonic, monotonic + _LEAST_PAUSE
             self._next_expiry = now + context.retention
-        if not self._purge(self._round[-1], now):
+        self._position = self._purge(self._round[-1], self._position, now)
+        if self._position is None:
             self._round.pop()
+        else:
+            self._rest_until = monotonic  # with this much to delete, a round is worth its fixed cost
         return bool(self._round)
 
     def _warn_of_stranded_work(self, queues: list[str], now: int) -> None:
@@ -67,7 +73,8 @@ class Janitor:
                     extra=about(self._context.node, due.id),
                 )
 
-    def _purge(self, listing: str, now: int) -> bool:
+    def _purge(self, listing: str, after: Position | None, now: int) -> Position | None:
+        """Delete the expired tasks of one page. Returns where to go on, if more may have expired."""
         context = self._context
 
         def has_expired(record: Record) -> bool:
@@ -76,8 +83,8 @@ class Janitor:
             abandoned = record.lease is None or record.lease.expiry + context.retention <= now
             return finished and abandoned and record.since + context.retention <= now
 
-        records = context.store.page(listing, None, 1)
-        if records and has_expired(records[0]):
+        records = context.store.page(listing, after, _PAGE if after else 1)
+        if after is None and records and has_expired(records[0]):
             records = context.store.page(listing, None, _PAGE)
         expired = [record for record in records if has_expired(record)]
         needed, revs = still_needed(context.store, expired), {record.id: record.rev for record in expired}
@@ -88,7 +95,8 @@ class Janitor:
         deleted = delete_tasks(context.store, unneeded, lambda record: record.rev == revs[record.id], skip_locked=True)
         if len(expired) < len(records) and records[len(expired)].status in ("completed", "cancelled"):
             self._next_expiry = min(self._next_expiry, records[len(expired)].since + context.retention)
-        return len(expired) == _PAGE and deleted + len(needed) > 0
+        is_more = len(expired) == _PAGE and deleted + len(needed) > 0
+        return (records[-1].listing[1], records[-1].id) if is_more else None
 
 
 def _kept(record: Record, now: int) -> Record:

@@ -1,7 +1,6 @@
 """Connections and transactions for a SQL URL."""
 
 import os
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
@@ -13,7 +12,7 @@ from ...errors import StoreError
 from ...runtime.forks import ForkAware
 from ..migrations import check_version, ddl_refused
 from .engines import make_engine
-from .locks import FairLock, SharedLock
+from .locks import FairLock, SharedLock, Turns
 from .schema import migrate, prepare_schema
 from .urls import describe, parse_url
 
@@ -21,6 +20,7 @@ _IDLE = 1.0
 _ORDINARY_CALLS = 32  # at once, so that an application with many threads cannot use up the server's connections
 _DEADLOCKS = ("40001", "40P01")
 _NO_PRIVILEGE = "42501"
+_AT_ONCE = nullcontext()
 _inherited: list[object] = []  # a parent's connections, which a child must neither use nor close
 
 
@@ -49,13 +49,14 @@ class Database(ForkAware):
             self._writer = make_engine(self._url, self.options)
         self.dialect = self._engine.dialect
         self._errors = (exc.SQLAlchemyError, self.dialect.loaded_dbapi.Error, TimeoutError)
+        # The connection used last stays out of the pool: checking it in and out costs a fifth of a small write's CPU.
+        self._spare: list[Connection] = []
         self._checked = False
         self._found_locked_at = 0.0
         self._make_locks()
         self.watch_forks()
 
-    @contextmanager
-    def transaction(self, write: bool, urgent: bool = False) -> Iterator[Connection]:
+    def transaction(self, write: bool, urgent: bool = False) -> AbstractContextManager[Connection]:
         """A connection. On PostgreSQL each message sent on it is a transaction, and elsewhere the block is one.
 
         urgent: leases depend on this call, so on a server it never waits for a connection.
@@ -65,8 +66,7 @@ class Database(ForkAware):
         if not self._checked:
             check_version(prepare_schema(self._transaction, self.options), self.description)
             self._checked = True
-        with self._transaction(write, urgent) as connection:
-            yield connection
+        return self._transaction(write, urgent)
 
     @contextmanager
     def dedicated(self) -> Iterator[Any]:
@@ -119,6 +119,8 @@ class Database(ForkAware):
 
     def after_fork_in_child(self) -> None:
         if not self._in_memory:
+            _inherited.append(self._spare)
+            self._spare = []
             for engine in {self._engine, self._writer}:
                 _inherited.append(engine.pool)
                 engine.dispose(close=False)
@@ -127,10 +129,14 @@ class Database(ForkAware):
     def _make_locks(self) -> None:
         self._in_use = SharedLock()
         self._writers = FairLock()  # threads queue here, not in SQLite's busy loop
-        self._ordinary = threading.Semaphore(_ORDINARY_CALLS)
+        refusal = f"{self.description}: timed out behind {_ORDINARY_CALLS} other calls"
+        self._ordinary = Turns(_ORDINARY_CALLS, self.options.timeout, refusal)
         self._pid = os.getpid()
 
     def _close_idle(self) -> None:
+        while spare := self._take_spare():
+            spare.invalidate()
+            spare.close()
         for engine in {self._engine, self._writer}:
             engine.pool.dispose()
 
@@ -142,38 +148,39 @@ class Database(ForkAware):
             if write and self._found_locked_at > asked_at and time.monotonic() > asked_at + self.options.timeout:
                 raise StoreError(f"{self.description}: database is locked")
             try:
-                with self._connect(self._writer if write else self._engine) as connection:
-                    try:
-                        if write and self._sqlite:
-                            connection.exec_driver_sql("BEGIN IMMEDIATE")
-                        yield connection
-                        connection.commit()
-                    except BaseException as error:
+                connection = self._connect(self._writer if write else self._engine)
+                try:
+                    if write and self._sqlite:
+                        connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    yield connection
+                    connection.commit()
+                except BaseException as error:
+                    with connection:
                         if not self._in_memory and self._may_be_broken(error):
                             connection.invalidate()
                             self._close_idle()  # whatever broke this one has probably broken them
-                        raise
-                    connection.info["used_at"] = time.monotonic()
+                    raise
+                connection.info["used_at"] = time.monotonic()
+                if self._sqlite or self._spare:
+                    connection.close()
+                else:
+                    self._spare.append(connection)
             except self._errors as error:
                 raise self._translated(error) from None
 
     def _turn(self, write: bool, urgent: bool) -> AbstractContextManager[Any]:
         if self._sqlite:
-            return self._writers if write or self._in_memory else nullcontext()
-        return nullcontext() if urgent else self._ordinary_turn()
+            return self._writers if write or self._in_memory else _AT_ONCE
+        return _AT_ONCE if urgent else self._ordinary
 
-    @contextmanager
-    def _ordinary_turn(self) -> Iterator[None]:
-        turns = self._ordinary
-        if not turns.acquire(timeout=self.options.timeout):
-            raise StoreError(f"{self.description}: timed out behind {_ORDINARY_CALLS} other calls")
+    def _take_spare(self) -> Connection | None:
         try:
-            yield
-        finally:
-            turns.release()
+            return self._spare.pop()
+        except IndexError:
+            return None
 
     def _connect(self, engine: Engine) -> Connection:
-        connection = engine.connect()
+        connection = self._take_spare() or engine.connect()
         now = time.monotonic()
         # A restart or a proxy may have dropped an idle connection, which should not fail the next call.
         # The pool's own `pre_ping` would cost every call a round trip.

@@ -22,7 +22,7 @@ def make_engine(url: URL, options: SqlOptions) -> Engine:
         engine = create_engine(
             url,
             poolclass=QueuePool,
-            pool_size=IDLE_CONNECTIONS,
+            pool_size=IDLE_CONNECTIONS - (backend != "sqlite"),  # `Database` keeps one more
             max_overflow=-1,
             pool_use_lifo=True,
             hide_parameters=True,
@@ -41,8 +41,8 @@ def make_engine(url: URL, options: SqlOptions) -> Engine:
     elif engine.driver == "psycopg":
         from .libpq import connect
 
-        silence = options.timeout + _GRACE
-        event.listen(engine, "do_connect", lambda _, __, args, keywords: connect(silence, *args, **keywords))
+        timeouts = options.timeout, options.timeout + _GRACE
+        event.listen(engine, "do_connect", lambda _, __, args, keywords: connect(*timeouts, *args, **keywords))
     elif engine.driver == "pyodbc":
         event.listen(engine, "connect", lambda made, _: setattr(made, "timeout", math.ceil(options.timeout)))
     return engine

@@ -17,9 +17,8 @@ from . import queries
 from .access import Access
 from .adapters import Adapter
 from .database import Database
-from .postgres import Meanwhile, PostgresAccess, with_bytes
-from .postgres_rows import Write
-from .tables import notes
+from .postgres import Exchange, PostgresAccess, with_bytes
+from .postgres_sql import Statement
 from .writes import Row
 
 _IDS_A_READ = 900
@@ -34,14 +33,13 @@ class JoinedPostgres(PostgresAccess):
 
     def swap_shared(self, writes: Mapping[str, Versioned]) -> set[str]:
         # Two transactions with one unique key take turns, as they would at a unique index.
-        self._send(f"{sql.BY_ID.format(columns='1', table=notes.name, ids=sql.names(writes))} FOR UPDATE")
+        self._send(Statement(f"{sql.by_id(queries.SHARED)} FOR UPDATE", [sql.names(writes)]))
         return super().swap_shared(writes)
 
-    def _write_batch(self, write: Write, urgent: bool, deadline: float, meanwhile: Meanwhile = None) -> str:
-        return str(self._send(write.text)[0][0])
-
-    def _send(self, text: str, write: bool = False, urgent: bool = False, meanwhile: Meanwhile = None) -> list[Row]:
-        return with_bytes(self._adapter.execute(text, ()))
+    def _exchange(self, statement: Statement, write: bool, urgent: bool) -> Exchange:
+        rows = with_bytes(self._adapter.execute(statement.inline(), ()))
+        yield []
+        yield rows
 
 
 class JoinedSqlite(Access):

@@ -5,7 +5,7 @@ psycopg 3.2 has none either, so this replaces its wait for the socket.
 """
 
 import select
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import Any
 
 import psycopg
@@ -15,9 +15,15 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 from psycopg.waiting import Ready, Wait
 
+from .postgres_session import Session
+
+_HAS_PLAN_CACHE_MODE = 120000
+
 
 class _Connection(psycopg.Connection[Any]):
     silence: float
+    session: Session
+    loader: psycopg.abc.Transformer
 
     def wait(self, gen: Any, *args: Any, **keywords: Any) -> Any:
         # Only silence counts, so neither a long transfer nor a pause of this process is taken for a dead server.
@@ -30,22 +36,28 @@ class _Connection(psycopg.Connection[Any]):
         self.close()
         raise psycopg.OperationalError(f"timed out: no answer for {self.silence:g} s")
 
-    def exchange(self, message: str, meanwhile: Callable[[], object] | None) -> list[tuple[Any, ...]]:
-        """Send statements, call `meanwhile`, and return the rows of the last. A cursor cannot pause in between."""
+    def exchange(self, message: str) -> list[tuple[Any, ...]]:
+        self.send(message)
+        return self.receive()
+
+    def send(self, message: str) -> None:
+        """Send statements without waiting for their answer, as a cursor cannot."""
         self.pgconn.send_query(message.encode())
         self.wait(self._flushing())
-        try:
-            if meanwhile:
-                meanwhile()
-        finally:
-            result = self.wait(self._last_result())
+
+    def receive(self) -> list[tuple[Any, ...]]:
+        """The rows of the last statement."""
+        result = self.wait(self._last_result())
+        if result.status == ExecStatus.FATAL_ERROR:
+            self.session.note_failure()
         if result.status == ExecStatus.COMMAND_OK:
             return []
         if result.status != ExecStatus.TUPLES_OK:
             raise error_from_result(result)
-        loader = Transformer(self)
-        loader.set_pgresult(result)
-        return loader.load_rows(0, result.ntuples, tuple)
+        self.loader.set_pgresult(result)
+        rows = self.loader.load_rows(0, result.ntuples, tuple)
+        result.clear()  # or the loader would keep it until the next
+        return rows
 
     def _flushing(self) -> Generator[Wait, int, None]:
         while self.pgconn.flush():
@@ -76,9 +88,17 @@ def _ready(socket: int, wanted: int, seconds: float) -> int:
     return (Ready.R if events & ~select.POLLOUT else 0) | (Ready.W if events & select.POLLOUT else 0)
 
 
-def connect(silence: float, *args: Any, **keywords: Any) -> psycopg.Connection[Any]:
-    # A prepared statement belongs to one server session, and PgBouncer changes that between transactions.
-    keywords["prepare_threshold"] = None
+def connect(timeout: float, silence: float, *args: Any, **keywords: Any) -> psycopg.Connection[Any]:
+    keywords["prepare_threshold"] = None  # psycopg would prepare behind a pooler too
     connection = _Connection.connect(*args, **keywords)
-    connection.silence = silence
+    connection.silence, connection.session = silence, Session(timeout)
+    connection.loader = Transformer(connection.adapters)
+    try:
+        # A pooler makes up the process id that it reports.
+        is_direct = connection.exchange("SELECT pg_backend_pid()") == [(connection.pgconn.backend_pid,)]
+        if is_direct and connection.pgconn.server_version >= _HAS_PLAN_CACHE_MODE:
+            connection.exchange(connection.session.own())
+    except BaseException:
+        connection.close()
+        raise
     return connection

@@ -1,9 +1,31 @@
-"""Two locks that `threading` lacks."""
+"""Locks that `threading` lacks."""
 
 from __future__ import annotations
 
+import queue
 import threading
 from collections import deque
+
+from ...errors import StoreError
+
+
+class Turns:
+    """A semaphore that gives up with an error. It is a queue of tokens, because `Semaphore` is written in Python."""
+
+    def __init__(self, count: int, timeout: float, refusal: str) -> None:
+        self._timeout, self._refusal = timeout, refusal
+        self._tokens: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(count):
+            self._tokens.put(None)
+
+    def __enter__(self) -> None:
+        try:
+            self._tokens.get(timeout=self._timeout)
+        except queue.Empty:
+            raise StoreError(self._refusal) from None
+
+    def __exit__(self, *_: object) -> None:
+        self._tokens.put(None)
 
 
 class FairLock:
@@ -38,22 +60,24 @@ class FairLock:
 
 
 class SharedLock:
-    """Any number of threads can hold it by `with`, except between `exclude` and `admit`."""
+    """Any number of threads can hold it by `with`, except between `exclude` and `admit`. It is reentrant."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._holders = 0
+        self._guard = threading.RLock()
+        self._changed = threading.Condition(self._guard)
+        self._holders: list[int] = []  # threads, once for each time that they hold it
         self._excluders = 0
 
     def __enter__(self) -> None:
-        with self._changed:
-            while self._excluders:
+        thread = threading.get_ident()
+        with self._guard:
+            while self._excluders and thread not in self._holders:
                 self._changed.wait()
-            self._holders += 1
+            self._holders.append(thread)
 
     def __exit__(self, *_: object) -> None:
-        with self._changed:
-            self._holders -= 1
+        with self._guard:
+            self._holders.remove(threading.get_ident())
             if self._excluders:
                 self._changed.notify_all()
 

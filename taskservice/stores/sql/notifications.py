@@ -68,10 +68,9 @@ class Notifications:
 def _relay(connection: Any, wake: Callable[[set[str]], None], stopped: socket.socket) -> None:
     """Pass notifications on until `stopped` is readable."""
     pgconn = connection.pgconn
-    # A pooler makes up the process id that it reports. It would lend the listening session to other clients.
-    if connection.exchange("SELECT pg_backend_pid()", None) != [(pgconn.backend_pid,)]:
+    if not connection.session.is_own:  # a pooler would lend the listening session to other clients
         return
-    connection.exchange(f"LISTEN {_CHANNEL}", None)
+    connection.exchange(f"LISTEN {_CHANNEL}")
     earlier: set[str] = set()
     while True:
         pgconn.consume_input()
@@ -79,7 +78,7 @@ def _relay(connection: Any, wake: Callable[[set[str]], None], stopped: socket.so
         if queues or earlier:
             wake(queues | earlier)
         if not (earlier := queues) and not _readable(_PING_EVERY, stopped, pgconn.socket):
-            connection.exchange("SELECT 1", None)  # so that no proxy drops it, and a dead server is noticed
+            connection.exchange("SELECT 1")  # so that no proxy drops it, and a dead server is noticed
         if _readable(_PERIOD if earlier else 0, stopped):
             return
 

@@ -1,15 +1,16 @@
 """PostgreSQL, with no lock held between round trips.
 
 Each request is one message, which the server reads whole, runs and commits without hearing from the client again.
-So a frozen client blocks nobody, and no state is left in the session, which PgBouncer may give to another client.
+So a frozen client blocks nobody.
 """
 
 import random
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import closing
-from itertools import count, islice
-from typing import Any, cast
+from collections import deque
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from itertools import count
+from typing import Any
 
 from sqlalchemy import Table
 
@@ -19,18 +20,22 @@ from ..protocols import Change, Decide, Due, Versioned
 from ..transactions import UNIQUE_PREFIX, Locked, lock_wait
 from . import postgres_sql as sql
 from . import queries
-from .access import Access, hint, new_version
+from .access import Access, new_version
 from .database import Conflict, Refused
 from .postgres_rows import Decisions, Write, action, batches
+from .postgres_session import Session
+from .postgres_sql import Statement
+from .postgres_writes import LOCKED, STALE, WRITTEN
 from .tables import notes, tasks
 from .writes import Row, warn_of_lost_chunks
 
-_INSERT_WAIT = 100  # milliseconds. An insert cannot skip an id that an open transaction has inserted, only give up
 _LOCK_TIMEOUT = "55P03"
 _LASTING_ERRORS = ("22", "23", "42", "54", "P0", "XX")  # SQLSTATE classes that a retry does not cure
 _FEWEST_TRIES = 5
+_WRITES_IN_FLIGHT = 2  # the server takes over twice as long to write a row as a node takes to decide it
 
-Meanwhile = Callable[[], object] | None
+# A request. Its first step sends it, and its second waits for its rows. It holds a connection in between.
+Exchange = Generator[list[Row], None, None]
 
 
 class PostgresAccess(Access):
@@ -41,40 +46,31 @@ class PostgresAccess(Access):
         self._send(sql.render(statement, parameters), write=True)
 
     def query(self, text: str) -> list[Row]:
-        return self._send(text)
+        return self._send(Statement(text))
 
     def by_id(self, query: Any, ids: Sequence[str], urgent: bool = False) -> list[Row]:
-        if not ids:
-            return []
-        columns = query.selected_columns
-        text = sql.BY_ID.format(columns=", ".join(columns.keys()), table=columns.id.table.name, ids=sql.names(ids))
-        return self._send(text, urgent=urgent)
+        return self._send(Statement(sql.by_id(query), [sql.names(ids)]), urgent=urgent) if ids else []
 
     def due(self, limits: Mapping[str, int], handlers: Collection[str], horizon: int) -> dict[str, list[Due]]:
-        text = sql.DUE.format(
-            queues=sql.names(limits),
-            limits=sql.array(list(limits.values())),
-            most=sql.literal(max(limits.values())),
-            handlers=sql.literal(list(handlers)),
-            horizon=sql.literal(horizon),
-        )
+        most = list(limits.values())
+        values = sql.names(limits), sql.array(most), sql.value(horizon), sql.names(handlers), sql.value(max(most))
         found: list[list[Due]] = [[] for _ in limits]
-        for number, *row in self._send(text, urgent=True):
-            found[number - 1].append(hint(*row))
+        for number, key, handler, wake, rank, rev, size in self._send(Statement(sql.DUE, values), urgent=True):
+            found[number - 1].append(Due(key.decode(), handler, wake, rank, rev, size=size))
         return dict(zip(limits, found, strict=True))
 
     def notify(self, channel: str, payloads: Collection[str]) -> None:
-        self._send(sql.NOTIFY.format(channel=channel, payloads=sql.names(payloads)))
+        self._send(Statement(sql.NOTIFY, [f"'{channel}'", sql.names(payloads)]))
 
     def occupied(self, listings: Sequence[str]) -> set[str]:
-        return {listings[number - 1] for (number,) in self._send(sql.OCCUPIED.format(listings=sql.names(listings)))}
+        return {listings[number - 1] for (number,) in self._send(Statement(sql.OCCUPIED, [sql.names(listings)]))}
 
     def report_node(self, node: str, report: bytes | None, expiry: int) -> None:
         if report is None:
-            text = sql.render(queries.DROP_NODE, {"node": node})
+            statement = sql.render(queries.DROP_NODE, {"node": node})
         else:
-            text = sql.REPORT.format(node=sql.literal(node), expires=sql.literal(expiry), report=sql.literal(report))
-        self._send(text, write=True, urgent=True)
+            statement = Statement(sql.REPORT, [sql.value(node), sql.value(expiry), sql.value(report)])
+        self._send(statement, write=True, urgent=True)
 
     def swap_shared(self, writes: Mapping[str, Versioned]) -> set[str]:
         rows = {
@@ -88,11 +84,9 @@ class PostgresAccess(Access):
             outcomes = dict(
                 zip(pending, self._write_rows(notes, [rows[key] for key in pending], {}, True), strict=True)
             )
-            swapped |= {key for key in pending if outcomes[key] == sql.WRITTEN}
+            swapped |= {key for key in pending if outcomes[key] == WRITTEN}
             # Any other value is locked only for the length of a statement.
-            if not (
-                pending := [key for key in pending if outcomes[key] == sql.LOCKED and key.startswith(UNIQUE_PREFIX)]
-            ):
+            if not (pending := [key for key in pending if outcomes[key] == LOCKED and key.startswith(UNIQUE_PREFIX)]):
                 break
             if time.monotonic() - began > self._lock_wait():
                 raise Locked(f"{self._database.description}: timed out: a unique key is locked by another transaction")
@@ -112,16 +106,16 @@ class PostgresAccess(Access):
             pending = [id for id in decisions.unchanged if id in guesses]  # no write has checked these guesses
             done.update((id, change) for id, change in decisions.unchanged.items() if id not in guesses)
             for (id, change), outcome in zip(decisions.sent.items(), outcomes, strict=True):
-                if outcome == sql.WRITTEN:
+                if outcome == WRITTEN:
                     done[id] = change
-                elif outcome == sql.STALE or not skip_locked:
+                elif outcome == STALE or not skip_locked:
                     pending.append(id)
             if not pending:
                 break
             guesses, began = {}, began or time.monotonic()
             waited, where = time.monotonic() - began, self._database.description
-            if tries > 1 and sql.LOCKED in outcomes and not skip_locked and waited > self._lock_wait():
-                id = list(decisions.sent)[outcomes.index(sql.LOCKED)]
+            if tries > 1 and LOCKED in outcomes and not skip_locked and waited > self._lock_wait():
+                id = list(decisions.sent)[outcomes.index(LOCKED)]
                 raise Locked(f"{where}: timed out: task {id!r} is locked by another transaction")
             if tries >= _FEWEST_TRIES and waited > self._database.options.timeout:
                 raise StoreError(f"{where}: timed out: task {pending[0]!r} keeps changing")
@@ -137,54 +131,75 @@ class PostgresAccess(Access):
 
         `chunks` need only hold those of the rows that have been consumed.
         """
-        writes = (Write.of(table, batch, chunks) for batch in batches(rows))
-        outcomes, upcoming = "", list(islice(writes, 1))
+        # An ordinary call has one turn at a connection. Waiting for another while it holds that could deadlock.
+        most = _WRITES_IN_FLIGHT if urgent else 1
+        in_flight: deque[tuple[Write, Exchange]] = deque()
+        outcomes = ""
+        with ExitStack() as stack:
+            for batch in batches(rows):
+                write = Write.of(table, batch, chunks)
+                if len(in_flight) == most:
+                    outcomes += self._outcomes(*in_flight.popleft(), urgent)
+                exchange = self._exchange(write.statement, True, urgent)
+                stack.callback(_finish, exchange)
+                next(exchange)
+                in_flight.append((write, exchange))
+            return outcomes + "".join([self._outcomes(*sent, urgent) for sent in in_flight])
 
-        def prepare_next() -> None:
-            if not upcoming:
-                upcoming.extend(islice(writes, 1))
+    def _outcomes(self, write: Write, sent: Exchange, urgent: bool, deadline: float | None = None) -> str:
+        table, rows, archived, statement = write
+        deadline = deadline or time.monotonic() + self._database.options.timeout
 
-        while upcoming:
-            deadline = time.monotonic() + self._database.options.timeout
-            outcomes += self._write_batch(upcoming.pop(), urgent, deadline, prepare_next)
-            prepare_next()
-        return outcomes
+        def send(rows: list[Row], chunks: Mapping[bytes, Row]) -> str:
+            again = Write.of(table, rows, chunks)
+            with closing(self._exchange(again.statement, True, urgent)) as exchange:
+                next(exchange)
+                return self._outcomes(again, exchange, urgent, deadline)
 
-    def _write_batch(self, write: Write, urgent: bool, deadline: float, meanwhile: Meanwhile = None) -> str:
-        table, rows, archived, text = write
-        if inserts := any(row[0] == sql.INSERT for row in rows):
-            text = f"SET LOCAL lock_timeout = {_INSERT_WAIT}; {text}"
         try:
-            return str(self._send(text, write=True, urgent=urgent, meanwhile=meanwhile)[0][0])
+            return str(next(sent)[0][0])
         except Conflict:
-            return sql.STALE * len(rows)
+            return STALE * len(rows)
         except Refused as error:
             if archived and error.code.startswith(_LASTING_ERRORS):
-                outcomes = self._write_batch(Write.of(table, rows, {}), urgent, deadline)
+                outcomes = send(rows, {})
                 warn_of_lost_chunks(error)
                 return outcomes
-            if error.code != _LOCK_TIMEOUT or not inserts:
+            if error.code != _LOCK_TIMEOUT or not statement.lock_timeout:
                 raise
             if len(rows) == 1:
-                return sql.LOCKED
+                return LOCKED
             if time.monotonic() > deadline:
                 raise
         halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]  # to find the rows that must wait
-        return "".join(self._write_batch(Write.of(table, half, archived), urgent, deadline) for half in halves)
+        return "".join(send(half, archived) for half in halves)
 
-    def _send(self, text: str, write: bool = False, urgent: bool = False, meanwhile: Meanwhile = None) -> list[Row]:
-        """Run statements as one transaction, and return the rows of the last. `meanwhile` may be called before that."""
-        millis = max(1, int(self._database.options.timeout * 1000))
-        # The estimate for a large write, or a poll of many queues, turns on JIT compilation, which takes far longer
-        # than the statement.
-        settings = f"SET LOCAL statement_timeout = {millis}; SET LOCAL jit = off"
-        message = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {settings}; {text}"
-        with self._database.transaction(write, urgent) as connection:
+    def _send(self, statement: Statement, write: bool = False, urgent: bool = False) -> list[Row]:
+        """Run a statement as one transaction, and return its rows."""
+        with closing(self._exchange(statement, write, urgent)) as exchange:
+            next(exchange)
+            return next(exchange)
+
+    def _exchange(self, statement: Statement, write: bool, urgent: bool) -> Exchange:
+        with self._database.transaction(write, urgent) as lent:
+            connection = lent.connection
             if self._database.dialect.driver == "psycopg":
-                return cast(list[Row], connection.connection.exchange(message, meanwhile))
-            with closing(connection.connection.cursor()) as cursor:
-                cursor.execute(message)
-                return with_bytes(cursor.fetchall()) if cursor.description else []
+                driver: Any = connection.dbapi_connection
+                driver.send(driver.session.message(statement))
+                yield []
+                rows = driver.receive()
+            else:
+                yield []
+                with closing(connection.cursor()) as cursor:
+                    cursor.execute(Session(self._database.options.timeout).message(statement))
+                    rows = with_bytes(cursor.fetchall()) if cursor.description else []
+        yield rows
+
+
+def _finish(exchange: Exchange) -> None:
+    """After an error, a caller reads the records to learn what applied. So no write may still be on its way."""
+    with suppress(StoreError):
+        list(exchange)
 
 
 def with_bytes(rows: Iterable[Sequence[Any]]) -> list[Row]:

@@ -8,7 +8,8 @@ from sqlalchemy import Table
 from ...model.codec import decode, encode
 from ...model.record import Record
 from ..protocols import Change, Decide
-from . import postgres_sql as sql
+from .postgres_sql import Statement
+from .postgres_writes import CHECK, DELETE, INSERT, UPDATE, conditional_write
 from .ranked import index_columns
 from .writes import Row, chunk_rows, decided
 
@@ -17,7 +18,7 @@ from .writes import Row, chunk_rows, decided
 # would keep the rows locked for as long as the client did not read it.
 ROWS_A_WRITE = 400
 _BYTES_A_WRITE = 4 << 20
-_NO_VALUES = (None,) * 7 + (b"",)
+_NO_VALUES = None, "", "", None, None, "", None, b""
 
 
 class Decisions:
@@ -53,16 +54,16 @@ class Write(NamedTuple):
     table: Table
     rows: list[Row]
     chunks: dict[bytes, Row]
-    text: str
+    statement: Statement
 
     @classmethod
     def of(cls, table: Table, rows: list[Row], chunks: Mapping[bytes, Row]) -> "Write":
         own = {row[2]: chunks[row[2]] for row in rows if row[2] in chunks} if chunks else {}
-        return cls(table, rows, own, sql.conditional_write(table, rows, list(own.values())))
+        return cls(table, rows, own, conditional_write(table, rows, list(own.values())))
 
 
 def action(old: object, new: object) -> int:
-    return sql.CHECK if old is new else sql.INSERT if old is None else sql.DELETE if new is None else sql.UPDATE
+    return CHECK if old is new else INSERT if old is None else DELETE if new is None else UPDATE
 
 
 def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
@@ -84,4 +85,4 @@ def _row(id: str, old: Record | None, new: Record | None) -> Row:
         return start + _NO_VALUES
     listing, place = new.listing
     queue, handler, wake = index_columns(new)
-    return (*start, new.rev, queue.encode(), handler.encode(), wake, new.rank, listing.encode(), place, encode(new))
+    return (*start, new.rev, queue, handler, wake, new.rank, listing, place, encode(new))

@@ -45,7 +45,7 @@ def _schema_lock(connection: Connection, timeout: float) -> Iterator[None]:
         # At a stricter isolation level, the tables of whoever held the lock before would stay invisible.
         connection.exec_driver_sql(
             f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {millis};"
-            f"SET LOCAL idle_in_transaction_session_timeout = {millis}"
+            f"SET LOCAL idle_in_transaction_session_timeout = {millis}; SET LOCAL statement_timeout TO DEFAULT"
         )
         connection.exec_driver_sql("SELECT pg_advisory_xact_lock(8386661161290527346)")
         yield

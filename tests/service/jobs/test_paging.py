@@ -127,11 +127,10 @@ def test_postgresql_reads_a_page_from_an_index(service, monkeypatch):
     monkeypatch.setattr(store._access, "_send", lambda sql, **how: statements.append(sql) or send(sql, **how))
     for token in (None, middle.next, middle.previous):
         service.jobs(page_size=20, token=token)
-    pages = [sql for sql in statements if "ORDER BY taskservice_tasks.place" in sql]
+    pages = [sql.text for sql in statements if "ORDER BY taskservice_tasks.place" in sql.text]
     assert len(pages) == 3
     with store._database.transaction(write=True) as connection:
-        connection.exec_driver_sql("ANALYZE")
-        for sql in pages:
+        for sql in pages:  # the table has no statistics yet
             [[[explained]]] = connection.exec_driver_sql(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}")
             [scan] = explained["Plan"]["Plans"]
             assert (scan["Index Name"], scan["Actual Rows"]) == ("taskservice_shelves", 21)

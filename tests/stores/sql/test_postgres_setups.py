@@ -9,6 +9,7 @@ from sqlalchemy import make_url
 
 from taskservice import StoreError
 from taskservice.stores.sql import database
+from taskservice.stores.sql.postgres_sql import Statement
 from tests.cluster.link import Link
 from tests.servers.pgbouncer import pgbouncer_for_tests
 from tests.stores.conformance.records import NOW, add, job, with_payload
@@ -122,7 +123,7 @@ def test_polls_read_only_the_rows_that_they_return(opened, postgresql_url, monke
     store.earliest("q1", ["work"])
     assert len(statements) == 4  # `earliest` reads both lanes
     for sql in statements:
-        plan = "\n".join(line for (line,) in send(f"EXPLAIN {sql.rpartition(';')[2]}"))
+        plan = "\n".join(line for (line,) in send(Statement(f"EXPLAIN {sql.inline()}")))
         assert "Scan using taskservice_" in plan
         assert "Index Cond" in plan
         assert "Seq Scan" not in plan

@@ -83,12 +83,12 @@ def test_a_client_frozen_in_the_middle_of_a_write_holds_no_lock(store, opened, p
     known = {id: change.after for id, change in add(store, *map(job, ids)).items()}
     messages = []
 
-    def intercept(connection, text, meanwhile):
+    def intercept(connection, text):
         messages.append(text.encode() + b"\0")
         raise psycopg.OperationalError("intercepted")
 
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="intercepted"):
-        patch.setattr(libpq._Connection, "exchange", intercept)
+        patch.setattr(libpq._Connection, "send", intercept)
         store.change(ids, archive, known)
     message = b"Q" + (len(messages[0]) + 4).to_bytes(4) + messages[0]
     with (

@@ -1,0 +1,120 @@
+"""Prepared statements, their plans, and writes that are in flight together."""
+
+import threading
+
+import pytest
+
+from taskservice import StoreError
+from taskservice.stores.protocols import DELETE
+from taskservice.stores.sql import postgres_rows
+from taskservice.stores.sql.postgres_session import Session
+from tests.stores.conformance.records import NOW, add, job
+from tests.stores.sql.support import archive, open_transaction, touch, use_everything
+from tests.stores.support import run_sql
+from tests.support import wait_until
+
+ROWS = 3000
+
+
+@pytest.fixture
+def store(opened, postgresql_url):
+    store = opened(postgresql_url, timeout=5)
+    store.connect()
+    return store
+
+
+def scans(plan):
+    if plan.get("Relation Name") == "taskservice_tasks" and "Scan" in plan["Node Type"]:
+        yield plan
+    for child in plan.get("Plans", ()):
+        yield from scans(child)
+
+
+@pytest.mark.parametrize("rows_then", [None, 0, 1, 20], ids="statistics of {} rows".format)
+def test_a_plan_made_for_a_small_table_reads_few_rows_of_a_large_one(store, postgresql_url, monkeypatch, rows_then):
+    run_sql(postgresql_url, "ALTER TABLE taskservice_tasks SET (autovacuum_enabled = off)")
+    if rows_then is not None:
+        add(store, *(job(f"old {number}") for number in range(rows_then)))
+        store._access.query("VACUUM ANALYZE taskservice_tasks")
+    sent, message = {}, Session.message
+    monkeypatch.setattr(Session, "message", lambda self, new: message(self, sent.setdefault(new.text, new) and new))
+    use_everything(store, "q2", 1)
+    use_everything(store, "q1", 2)
+    add(store, job("a"))
+    store.change(["a"], touch)
+    monkeypatch.undo()
+    add(store, *(job(f"{number}", NOW - number, f"q{number % 3}", f"q{number % 3}") for number in range(ROWS)))
+    explained = []
+    with store._database.transaction(write=True) as lent:
+        connection = lent.connection.dbapi_connection
+        for statement in (statement for text, statement in sent.items() if "count(*)" not in text):
+            text = connection.session.message(statement._replace(lock_timeout=0))
+            assert "PREPARE" not in text
+            connection.exchange("BEGIN")
+            [([answer],)] = connection.exchange(f"EXPLAIN (ANALYZE, FORMAT JSON) {text}")
+            connection.exchange("ROLLBACK")
+            explained += scans(answer["Plan"])
+    assert len(explained) > 15
+    for scan in explained:
+        assert scan["Actual Rows"] + scan.get("Rows Removed by Filter", 0) <= 2, scan
+        assert scan.get("Index Name") != "taskservice_shelves" or "shelf" in scan["Index Cond"], scan
+
+
+@pytest.mark.parametrize("lock", ["LOCK taskservice_tasks", "SELECT pg_advisory_xact_lock(7)"])
+def test_a_statement_works_after_its_first_use_failed(opened, postgresql_url, lock):
+    """The first lock stops the PREPARE, and the second only the EXECUTE."""
+    store = opened(postgresql_url, timeout=0.3)
+    add(store, job("a"))
+    run_sql(
+        postgresql_url,
+        """CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM pg_advisory_xact_lock(7); RETURN NEW;
+        END $$;
+        CREATE TRIGGER wait BEFORE UPDATE ON taskservice_tasks FOR EACH ROW EXECUTE FUNCTION wait()""",
+    )
+    known = store.read(["a"])
+    with open_transaction(postgresql_url, lock), pytest.raises(StoreError, match="timeout"):
+        store.change(["a"], touch, known)
+    assert store.change(["a"], touch, known)["a"].after == store.read(["a"])["a"] != known["a"]
+
+
+def test_a_batch_keeps_the_queue_and_handler_of_each_row(store):
+    ids = [str(number) for number in range(6)]
+    add(store, *map(job, ids[:3]))
+    store.change(ids, lambda id, old: DELETE if id == "0" else job(id, queue=f"q{int(id) % 2}", handler=f"h{id}"))
+    found = store.due({"q0": 9, "q1": 9}, [f"h{id}" for id in ids], NOW)
+    assert {queue: sorted(hint.handler for hint in hints) for queue, hints in found.items()} == {
+        "q0": ["h2", "h4"],
+        "q1": ["h1", "h3", "h5"],
+    }
+
+
+@pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
+def test_writes_in_flight_have_ended_when_a_decision_raises(store, error):
+    ids = [str(number) for number in range(3 * postgres_rows.ROWS_A_WRITE + 1)]
+    known = {id: change.after for id, change in add(store, *map(job, ids)).items()}
+
+    def decide(id, record):
+        if id == ids[-1]:
+            raise error
+        return archive(id, record)
+
+    with pytest.raises(error) as raised:
+        store.change(ids, decide, known, skip_locked=True)
+    assert sum(bool(record.archived) for record in store.read(ids).values()) == len(ids) - 1
+    store.close()  # which would wait for a connection that the traceback still held
+    assert raised.traceback
+
+
+def test_closing_the_store_lets_a_large_write_finish(store):
+    ids = [str(number) for number in range(3 * postgres_rows.ROWS_A_WRITE)]
+    closer = threading.Thread(target=store.close)
+
+    def decide(id, _):
+        if id == ids[postgres_rows.ROWS_A_WRITE]:
+            closer.start()
+            wait_until(lambda: store._database._in_use._excluders)
+        return job(id)
+
+    assert list(store.change(ids, decide, skip_locked=True)) == ids
+    closer.join()
