@@ -45,8 +45,11 @@ class Channel(Protocol):
     def succeed_in(self, claim: "Claim", connection: object, result: bytes | None) -> Any: ...
 
 
-class Claim(msgspec.Struct, eq=False):
-    """The lease that this node holds on one attempt. A handler sees it through a `Run`."""
+class Claim(msgspec.Struct, eq=False, gc=False):
+    """The lease that this node holds on one attempt. A handler sees it through a `Run`.
+
+    The garbage collector does not track it, or a busy node would make a full collection every 10,000 runs.
+    """
 
     record: Record  # as of the claim or its last renewal
     clock: Clock
@@ -107,10 +110,18 @@ class Claim(msgspec.Struct, eq=False):
         return self.timeout is not None and self.timeout.passed(self.clock)
 
 
+class TypedClaim(Claim, gc=True):
+    """Its payload is the user's object, which a handler may make refer to the run. That cycle must be collectable."""
+
+
+def claim_type(queue: Queue) -> type[Claim]:
+    return TypedClaim if queue.payload_decoder else Claim
+
+
 class Call(msgspec.Struct, eq=False):
     """One claim, or a batch of them, from the moment it is leased until its outcome is committed."""
 
-    claims: list[Claim]
+    claims: tuple[Claim, ...]  # which, unlike a list, the garbage collector stops tracking
     queue: Queue  # its settings when it was claimed
     due: int
     ready_at: float  # from when it could have started, by the monotonic clock
@@ -131,7 +142,7 @@ class Call(msgspec.Struct, eq=False):
         return group_key(self.claims[0].record.definition.group)
 
     @property
-    def valid(self) -> list[Claim]:
+    def valid(self) -> Sequence[Claim]:
         """The claims that the handler is given."""
         invalid = self.invalid
         return [claim for claim in self.claims if claim not in invalid] if invalid else self.claims

@@ -10,7 +10,7 @@ from ..model.record import Entry, Record
 from ..model.runs import Report
 from ..repository.successes import find_success
 from ..runtime.logs import about, log
-from .calls import NEVER, PASSED, Call, Claim, ended_runs
+from .calls import NEVER, PASSED, Call, Claim, claim_type, ended_runs
 from .context import NodeContext
 from .guard import Guard
 from .reporter import Reporter
@@ -44,7 +44,7 @@ class Leases:
     def hand_back(self, records: list[Record]) -> None:
         """Release leases that were never used, at no cost in attempts."""
         for record in records:
-            call = Call([Claim(record, self._context.clock, PASSED)], Queue(record.queue), 0, 0.0)
+            call = Call((Claim(record, self._context.clock, PASSED),), Queue(record.queue), 0, 0.0)
             call.leave_unstarted()
             self._hold([call])
             self.uncommitted.append(call)
@@ -124,8 +124,8 @@ class Leases:
                 if after.wake is not None and after.wake <= now:
                     with_due_work.add(after.queue)
             elif after is not before:
-                claim = Claim(after, context.clock, context.deadline(expiry, now, monotonic))
-                chained.append(Call([claim], call.queue, claim.attempt.due, context.clock.monotonic()))
+                claim = claim_type(call.queue)(after, context.clock, context.deadline(expiry, now, monotonic))
+                chained.append(Call((claim,), call.queue, claim.attempt.due, context.clock.monotonic()))
             elif after.lease.token != claim.token:
                 unused.append(after)  # an earlier try applied although it raised, and leased the next slice
         self._reporter.committed(committed, [run for id, run in ended.items() if id not in uncounted])
@@ -176,7 +176,7 @@ def _without(call: Call, ids: Container[str]) -> Call | None:
     kept = [pair for pair in zip(call.claims, call.reports, strict=True) if pair[0].record.id not in ids]
     if not kept:
         return None
-    rest = Call([claim for claim, _ in kept], call.queue, call.due, call.ready_at)
+    rest = Call(tuple(claim for claim, _ in kept), call.queue, call.due, call.ready_at)
     rest.reports = [report for _, report in kept]
     rest.started, rest.error, rest.invalid = call.started, call.error, call.invalid
     return rest

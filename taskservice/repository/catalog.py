@@ -45,4 +45,4 @@ def delete_tasks(
     remember_deleted(store, records)
     known = {record.id: record for record in records}
     changes = store.change(list(known), decide, known, skip_locked=skip_locked)
-    return sum(before is not None and after is None for before, after in changes.values())
+    return sum(change.before is not None and change.after is None for change in changes.values())

@@ -60,9 +60,8 @@ def store_requests(store: Store, requests: Iterable[Request], now: int) -> dict[
 
     new = dict.fromkeys(id for id, request in by_id.items() if request.generated_id)
     changes = store.change(list(by_id), decide, new, by_user=True, reindex=True) if by_id else {}
-    _outrank_deleted(
-        store, [after for id, (before, after) in changes.items() if after and id not in new and not before]
-    )
+    named = (changes[id] for id in by_id if id not in new)
+    _outrank_deleted(store, [change.after for change in named if change.after and not change.before])
     return {id: change.after for id, change in changes.items()} | refused
 
 

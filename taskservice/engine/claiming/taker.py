@@ -10,7 +10,7 @@ from ...model.limits import group_key
 from ...model.record import Record
 from ...stores.protocols import Change
 from ...timing.times import SECOND
-from ..calls import Call, Claim
+from ..calls import Call, claim_type
 from ..context import NodeContext
 from ..guard import Guard
 from ..leases import Leases
@@ -162,7 +162,8 @@ class Taker:
             for hint in choice.hints:
                 if record := self._won(changes.pop(hint.id, None), queue):
                     verdict = round.verdicts.get(record.id) if round.verdicts else None
-                    claims.append(Claim(record, context.clock, deadline, verdict.inputs(record) if verdict else None))
+                    inputs = verdict.inputs(record) if verdict else None
+                    claims.append(claim_type(queue)(record, context.clock, deadline, inputs))
             if not claims:
                 continue
             due = claims[0].attempt.due
@@ -174,7 +175,7 @@ class Taker:
             if choice.start_after > ready_at:
                 # The timer goes by the wall clock, and must not be the quicker of the two.
                 due = max(due, now + int((choice.start_after - round.monotonic) * SECOND) + 1000)
-            choice.call = Call(claims, queue, due, max(ready_at, round.monotonic + (due - now) / SECOND))
+            choice.call = Call(tuple(claims), queue, due, max(ready_at, round.monotonic + (due - now) / SECOND))
             choice.call.start_after, choice.call.start_by = choice.start_after, choice.start_by
             calls.append(choice.call)
         return calls, unused

@@ -23,7 +23,7 @@ from ...runtime.forks import exit_if_forked
 from ...runtime.greenlets import block_on, start_real_thread
 from ...runtime.signals import let_children_terminate
 from ...timing.clock import Clock
-from ..calls import Claim
+from ..calls import Claim, TypedClaim
 from . import outcomes
 from .lifespans import Lifespans
 from .log_fields import add_run_to_log_records
@@ -157,7 +157,7 @@ def _listen(pipe: Connection, channel: _PipeChannel, calls: Calls, busy: threadi
                 _apply(message, claims, channel)
             else:
                 deadline, inputs = message.standing.deadline, message.inputs
-                claims = [Claim(record, Clock(), deadline, inputs.get(record.id)) for record in message.records]
+                claims = [TypedClaim(record, Clock(), deadline, inputs.get(record.id)) for record in message.records]
                 _apply(message.standing, claims, channel)
                 channel.store = message.store
                 for claim in claims:

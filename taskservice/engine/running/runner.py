@@ -4,7 +4,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -173,7 +173,7 @@ class Runner:
         else:
             self._conclude(call, result, None)
 
-    def _start_timeouts(self, claims: list[Claim]) -> None:
+    def _start_timeouts(self, claims: Sequence[Claim]) -> None:
         for claim in claims:
             if timeout := claim.record.definition.timeout:
                 claim.timeout = Deadline(self._clock.micros() + timeout, self._clock.monotonic() + timeout / SECOND)
@@ -258,7 +258,7 @@ def has_expired(call: Call, now: int) -> bool:
     return False
 
 
-def stopped_early(claims: list[Claim]) -> bool:
+def stopped_early(claims: Sequence[Claim]) -> bool:
     """A handler that was told to stop may have skipped any of its work, so it has not succeeded."""
     for claim in claims:
         if claim.saw_cancel:

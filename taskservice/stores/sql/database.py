@@ -18,7 +18,7 @@ from .urls import describe, parse_url
 
 _IDLE = 1.0
 _ORDINARY_CALLS = 32  # at once, so that an application with many threads cannot use up the server's connections
-_DEADLOCKS = ("40001", "40P01")
+_CONFLICTS = ("40001", "40P01", "23505")  # two kinds of deadlock, and a duplicate key
 _NO_PRIVILEGE = "42501"
 _AT_ONCE = nullcontext()
 _inherited: list[object] = []  # a parent's connections, which a child must neither use nor close
@@ -208,7 +208,7 @@ class Database(ForkAware):
         cause = getattr(error, "orig", error)
         text = str(cause).replace(self._url.password, "***") if self._url.password else str(cause)
         message, code = f"{self.description}: {text}", _sqlstate(cause)
-        if isinstance(error, exc.IntegrityError) or code in _DEADLOCKS:
+        if isinstance(error, exc.IntegrityError) or code in _CONFLICTS:
             return Conflict(message)
         if self._sqlite and "database is locked" in text:
             self._found_locked_at = time.monotonic()

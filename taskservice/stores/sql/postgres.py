@@ -32,13 +32,15 @@ from .writes import Row, warn_of_lost_chunks
 _LOCK_TIMEOUT = "55P03"
 _LASTING_ERRORS = ("22", "23", "42", "54", "P0", "XX")  # SQLSTATE classes that a retry does not cure
 _FEWEST_TRIES = 5
-_WRITES_IN_FLIGHT = 2  # the server takes over twice as long to write a row as a node takes to decide it
+_WRITES_IN_FLIGHT = 3  # the server takes over twice as long to write a row as a node takes to decide it
 
 # A request. Its first step sends it, and its second waits for its rows. It holds a connection in between.
 Exchange = Generator[list[Row], None, None]
 
 
 class PostgresAccess(Access):
+    _may_risk_errors = True  # a statement that fails takes no other with it
+
     def rows(self, query: Any, **parameters: Any) -> Sequence[Any]:
         return self._send(sql.render(query, parameters))
 
@@ -100,9 +102,11 @@ class PostgresAccess(Access):
         done: dict[str, Change] = {}
         pending, began = list(dict.fromkeys(ids)), None
         for tries in count(1):
-            found = self.by_id(queries.READ, [id for id in pending if id not in guesses], skip_locked)
-            decisions = Decisions(found, guesses, decide, expires)
-            outcomes = self._write_rows(tasks, decisions.rows(pending, skip_locked), decisions.chunks, skip_locked)
+            unknown = [id for id in pending if id not in guesses]
+            decisions = Decisions(self.by_id(queries.READ, unknown, skip_locked), guesses, decide, expires)
+            are_new = self._may_risk_errors and not unknown and not any(guesses.values())
+            rows = decisions.rows(pending, skip_locked)
+            outcomes = self._write_rows(tasks, rows, decisions.chunks, skip_locked, are_new)
             pending = [id for id in decisions.unchanged if id in guesses]  # no write has checked these guesses
             done.update((id, change) for id, change in decisions.unchanged.items() if id not in guesses)
             for (id, change), outcome in zip(decisions.sent.items(), outcomes, strict=True):
@@ -126,7 +130,9 @@ class PostgresAccess(Access):
     def _lock_wait(self) -> float:
         return self._database.options.timeout if (wait := lock_wait.get()) is None else wait
 
-    def _write_rows(self, table: Table, rows: Iterable[Row], chunks: Mapping[bytes, Row], urgent: bool) -> str:
+    def _write_rows(
+        self, table: Table, rows: Iterable[Row], chunks: Mapping[bytes, Row], urgent: bool, are_new: bool = False
+    ) -> str:
         """Write each row that is unchanged and unlocked, and return a letter for what became of each.
 
         `chunks` need only hold those of the rows that have been consumed.
@@ -137,7 +143,7 @@ class PostgresAccess(Access):
         outcomes = ""
         with ExitStack() as stack:
             for batch in batches(rows):
-                write = Write.of(table, batch, chunks)
+                write = Write.of(table, batch, chunks, are_new)
                 if len(in_flight) == most:
                     outcomes += self._outcomes(*in_flight.popleft(), urgent)
                 exchange = self._exchange(write.statement, True, urgent)
@@ -157,7 +163,8 @@ class PostgresAccess(Access):
                 return self._outcomes(again, exchange, urgent, deadline)
 
         try:
-            return str(next(sent)[0][0])
+            answer = next(sent)
+            return str(answer[0][0]) if answer else WRITTEN * len(rows)
         except Conflict:
             return STALE * len(rows)
         except Refused as error:

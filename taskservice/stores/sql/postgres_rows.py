@@ -9,7 +9,7 @@ from ...model.codec import decode, encode
 from ...model.record import Record
 from ..protocols import Change, Decide
 from .postgres_sql import Statement
-from .postgres_writes import CHECK, DELETE, INSERT, UPDATE, conditional_write
+from .postgres_writes import CHECK, DELETE, INSERT, UPDATE, conditional_write, plain_insert
 from .ranked import index_columns
 from .writes import Row, chunk_rows, decided
 
@@ -57,7 +57,9 @@ class Write(NamedTuple):
     statement: Statement
 
     @classmethod
-    def of(cls, table: Table, rows: list[Row], chunks: Mapping[bytes, Row]) -> "Write":
+    def of(cls, table: Table, rows: list[Row], chunks: Mapping[bytes, Row], are_new: bool = False) -> "Write":
+        if are_new:
+            return cls(table, rows, {}, plain_insert(table, rows))
         own = {row[2]: chunks[row[2]] for row in rows if row[2] in chunks} if chunks else {}
         return cls(table, rows, own, conditional_write(table, rows, list(own.values())))
 
@@ -80,9 +82,21 @@ def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 
 def _row(id: str, old: Record | None, new: Record | None) -> Row:
-    start = action(old, new), old.rev if old else None, id.encode()
+    rev = old.rev if old else None
     if new is None or new is old:
-        return start + _NO_VALUES
+        return action(old, new), rev, id.encode(), *_NO_VALUES
     listing, place = new.listing
     queue, handler, wake = index_columns(new)
-    return (*start, new.rev, queue, handler, wake, new.rank, listing, place, encode(new))
+    return (
+        UPDATE if old else INSERT,
+        rev,
+        id.encode(),
+        new.rev,
+        queue,
+        handler,
+        wake,
+        new.rank,
+        listing,
+        place,
+        encode(new),
+    )

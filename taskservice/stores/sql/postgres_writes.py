@@ -35,6 +35,13 @@ def conditional_write(table: Table, rows: Sequence[Row], chunks: Sequence[Row]) 
     return Statement(text, list(map(_array, columns)), _INSERT_WAIT * (INSERT in actions))
 
 
+def plain_insert(table: Table, rows: Sequence[Row]) -> Statement:
+    """For rows whose ids are expected to be unused. It takes the server half as long, but fails if one is not."""
+    if len(rows) == 1:
+        return Statement(_plain_insert(table, True), list(map(value, rows[0][2:])), _INSERT_WAIT)
+    return Statement(_plain_insert(table, False), list(map(_array, list(zip(*rows, strict=True))[2:])), _INSERT_WAIT)
+
+
 def _array(column: Row) -> str:
     first = column[0]
     if not isinstance(first, str):
@@ -88,10 +95,18 @@ def _batch_write(table: Table, actions: frozenset[int], has_chunks: bool) -> str
 
 
 @cache
+def _plain_insert(table: Table, is_lone: bool) -> str:
+    listed = ", ".join(table.c.keys())
+    if is_lone:
+        return f"INSERT INTO {table.name} ({listed}) VALUES ({', '.join(_fields(table))})"
+    given = _unnest({column: f"{{{number}}}" for number, column in enumerate(table.c)})
+    return f"INSERT INTO {table.name} ({listed}) SELECT {listed} FROM ({given}) given"
+
+
+@cache
 def _lone_write(table: Table, action: int) -> str:
     """The commonest writes, for which starting the general statement would take longer than running it."""
-    given = [_decoded(column, f"{{{number}}}::{_type(column)}") for number, column in enumerate(table.c)]
-    name, columns = table.name, table.c.keys()
+    name, columns, given = table.name, table.c.keys(), _fields(table)
     if action == INSERT:
         insert = f"INSERT INTO {name} ({', '.join(columns)}) VALUES ({', '.join(given)}) ON CONFLICT DO NOTHING"
         return f"WITH i AS ({insert} RETURNING 1) SELECT coalesce((SELECT '{WRITTEN}' FROM i), '{STALE}')"
@@ -117,6 +132,11 @@ def _find(table: Table, id: str, version: str | None = None) -> str:
 def _at(address: str, id: str) -> str:
     """A locked row is reached by its address, with no second search. IS TRUE keeps the planner from making one."""
     return f"t.ctid = {address} AND (t.id = {id}) IS TRUE"
+
+
+def _fields(table: Table) -> list[str]:
+    """One row, from a value for each column."""
+    return [_decoded(column, f"{{{number}}}::{_type(column)}") for number, column in enumerate(table.c)]
 
 
 def _unnest(fields: dict[Any, str]) -> str:

@@ -92,7 +92,8 @@ class SqlStore:
         now = self._clock.micros()
         changes = self._access.change(ids, decide, known or {}, now + self._retention, skip_locked)
         if by_user and self.wake_ups:
-            self.wake_ups.announce((new for old, new in changes.values() if new and new is not old), now)
+            written = (new for change in changes.values() if (new := change.after) and new is not change.before)
+            self.wake_ups.announce(written, now)
         return changes
 
     def due(self, limits: Mapping[str, int], handlers: Collection[str], horizon: int) -> dict[str, list[Due]]:
