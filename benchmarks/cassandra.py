@@ -9,7 +9,6 @@ from benchmarks.systems.base import PATIENCE
 from benchmarks.workloads import _CLOSED_AFTER, _LEAD, HOUR, _expect, _load, _since, _sleep_until, _verified_starts
 
 _METERED = "benchmarks.systems.metered:Metered"
-_LONE_JOBS = 6
 SHARERS = 4
 _OWNERS_HEAD_START = 3  # seconds more, until nodes close what another owns
 
@@ -35,14 +34,14 @@ def lone_job(target, sizes):
     node.call("enqueue_each_second", 1)
     time.sleep(_CLOSED_AFTER)
     began = node.call("usage")
-    time.sleep(4)
+    time.sleep(sizes.lone)
     before = node.call("usage")
-    node.call("enqueue_each_second", _LONE_JOBS)
+    node.call("enqueue_each_second", sizes.lone)
     time.sleep(_CLOSED_AFTER)
     idle, busy = _since(began, before), _since(before, node.call("usage"))
-    _expect(node.call("commits")[0], _LONE_JOBS + 1, "runs")
+    _expect(node.call("commits")[0], sizes.lone + 1, "runs")
     return {
-        f"{name}_a_job": (busy[name] - idle[name] / idle["time"] * busy["time"]) / _LONE_JOBS
+        f"{name}_a_job": (busy[name] - idle[name] / idle["time"] * busy["time"]) / sizes.lone
         for name in ("requests", "lwts")
     }
 

@@ -32,6 +32,7 @@ class Sizes:
     seconds: float = 1.5
     starts: int = 3
     sustained: int = 200_000
+    lone: int = 30  # runs, a second apart. An idle node sends 16 requests a second, which drown those of a few
     # Those of the load workloads.
     sleepers: int = 2000
     sleep: float = 5
@@ -59,7 +60,7 @@ QUICK = Sizes(100, 200, 300, 300, 200, 10, 50, 100, 32, 0.2, 1)
 QUICK = replace(
     QUICK, sleepers=20, sleep=0.2, compute=0.2, batch=20, payloads=40, limited=20, queues=10, retention=1, failures=10
 )
-QUICK = replace(QUICK, sustained=2000)
+QUICK = replace(QUICK, sustained=2000, lone=3)
 QUICK = replace(QUICK, tenants=20, held=50, held_for=1, fan=50)
 QUICK = replace(QUICK, backlog=2000, backlog_sleep=0.2, rate_for=2, groups=100, idle_for=1)
 
@@ -184,13 +185,13 @@ def lone(target, sizes):
     loader.call("connect")
     node.call("start")
     time.sleep(1)
-    idle = _usage_during(target, node, 2)
+    idle = _usage_during(target, node, sizes.lone)
     due = _load(target, loader, [0], 1, 1)
-    _sleep_until(due + _CLOSED_AFTER - 1.5, "loading")
+    _sleep_until(due + _CLOSED_AFTER + 0.5, "loading")  # until the pointer of its creation has been closed
     before = node.call("commits")[0]
-    busy = _usage_during(target, node, 4)
-    if (runs := node.call("commits")[0] - before) != 4:
-        raise Overrun(f"{runs} runs in 4 s")
+    busy = _usage_during(target, node, sizes.lone)
+    if (runs := node.call("commits")[0] - before) != sizes.lone:
+        raise Overrun(f"{runs} runs in {sizes.lone} s")
     figures = {}
     for name in ("requests", "lwts", "serial_reads"):
         figures[f"{name}_a_run"] = (busy[name] - idle[name] / idle["time"] * busy["time"]) / runs

@@ -12,6 +12,7 @@ from taskservice.model.record import Backoff, Definition
 from taskservice.model.schedule import Schedule
 from taskservice.repository import catalog
 from taskservice.stores.cassandra.buckets import decode_page
+from taskservice.stores.cassandra.cleanup import Cleanup
 from taskservice.stores.cassandra.cql import Query, request
 from taskservice.stores.cassandra.seal import Seal
 from taskservice.stores.cassandra.store import CassandraStore
@@ -26,13 +27,12 @@ RETRY = Backoff(3, 0, 1, 0, 0)
 
 
 class ScriptedSession:
-    create_schema = False
-
     """Runs `after[query]` once, just after that request. If that returns an error, so does the request.
 
     Queries in `refused` fail without applying.
     """
 
+    create_schema = False
     description = "scripted Cassandra"
     shards = 1
 
@@ -45,6 +45,9 @@ class ScriptedSession:
 
     def run(self, requests):
         return [self._answer(request) for request in requests]
+
+    def close(self):
+        pass
 
     def _answer(self, request):
         self.world.now += 1
@@ -98,19 +101,19 @@ def test_a_commit_that_races_a_new_handler_leaves_no_stale_hint(session, process
 
 
 def test_a_seal_read_before_a_suspend_is_not_recent(session, process):
-    seal = Seal(session, process)
+    seal = Seal(session, Cleanup(session), process)
     seal.read()
     process.freeze(HOUR, suspend=True)
     session.world.run_for(HOUR)
-    Seal(session, Process(session.world, "other")).advance()
+    Seal(session, Cleanup(session), Process(session.world, "other")).advance()
     assert seal.recent() > (START + HOUR) // SECOND - 5
 
 
 def test_a_clock_that_is_put_right_while_sealing_does_not_seal_the_future(session, process):
     process.skew = HOUR
     session.after[Query.READ_SEALED] = lambda: setattr(process, "skew", 0)
-    Seal(session, process).advance()
-    assert Seal(session, process).read() < START // SECOND
+    Seal(session, Cleanup(session), process).advance()
+    assert Seal(session, Cleanup(session), process).read() < START // SECOND
 
 
 def test_a_trigger_in_doubt_applies_once_however_often_the_lease_is_renewed(session, store):

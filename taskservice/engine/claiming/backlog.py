@@ -31,6 +31,7 @@ class Backlog:
         self._surprised_at = float("-inf")
         self._batches_sought = 2
         self.awaits_first_burst = False
+        self.is_lone_news = False  # the last poll followed news, and found one task and no more
         self._offers: dict[str, Due] = {}
         self.calls: deque[CallHints] = deque()
 
@@ -113,8 +114,9 @@ class Backlog:
             return True
         return False
 
-    def end_poll(self, now: int, began: float, wait: int | None) -> None:
+    def end_poll(self, now: int, began: float, wait: int | None, found: int) -> None:
         context = self._context
+        self.is_lone_news = not self._is_routine and found == 1
         # A hint that is old is no sign of new work: the pointer of a writer that died comes up again and again.
         if self._is_routine and any(hint.wake <= now < max(hint.wake, hint.rev) + SECOND for hint, *_ in self.calls):
             self._surprised_at = began

@@ -199,7 +199,8 @@ class Claimer:
         for queue_name, handler in {(call.queue.name, call.handler) for call in taken.calls}:
             self._membership.note_progress(queue_name, handler, now)
         # Work that is not quite due, such as a lease about to expire, waits for the next poll.
-        self.finder.hurry({choice.queue.name for choice in chosen if choice.hints[0].wake <= now})
+        if not (len(chosen) == 1 and chosen[0].call and self.finder.was_lone(chosen[0].queue.name)):
+            self.finder.hurry({choice.queue.name for choice in chosen if choice.hints[0].wake <= now})
         self.follow_up(taken.in_pipelines, by_claim=True)
 
     def _line_up(self, written: list[Record], dependents: list[Record]) -> None:

@@ -62,6 +62,11 @@ class Finder:
             if (ranked := self.ranked.get(name)) is not None:
                 ranked.hurry()
 
+    def was_lone(self, queue: str) -> bool:
+        """Whether the queue's last poll found only the task that had been announced. The next will be announced too."""
+        backlog = self.backlogs.get(queue)
+        return self._is_paced and backlog is not None and backlog.is_lone_news and queue not in self.ranked
+
     def forget(self) -> None:
         self.backlogs, self.ranked = {}, {}
 
@@ -185,5 +190,5 @@ class Finder:
                 backlog.awaits_first_burst = not queue.has_limits and self._is_first_burst(hints, now)
             elif backlog.fill_batches(queue, queue.batch_size, hints[: limits[queue.name]], now):
                 again.append(queue)
-            backlog.end_poll(now, began, wait)
+            backlog.end_poll(now, began, wait, len(hints))
         return again

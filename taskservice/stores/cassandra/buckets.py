@@ -15,6 +15,7 @@ from ...runtime.logs import log
 from ...timing.clock import Clock
 from ...timing.times import SECOND
 from ..protocols import Due
+from .cleanup import Cleanup
 from .cql import FEW, Query, Request, Session, Statement, batches, request, run_all, run_one
 from .hours import Hours
 from .rows import TaskRows
@@ -50,7 +51,10 @@ _decode_page = msgspec.msgpack.Decoder(list[Pointer]).decode
 class Buckets:
     """Writes, reads and drops pointers. A bucket is one second of one queue, with a partition for each shard."""
 
-    def __init__(self, session: Session, rows: TaskRows, seal: Seal, clock: Clock, random: Random) -> None:
+    def __init__(
+        self, session: Session, rows: TaskRows, seal: Seal, cleanup: Cleanup, clock: Clock, random: Random
+    ) -> None:
+        self._cleanup = cleanup
         self._clock = clock
         self._session = session
         self._rows = rows
@@ -179,7 +183,8 @@ class Buckets:
             hour = bucket // BUCKETS_AN_HOUR
             agenda[hour].append((Query.DROP_FROM_AGENDA, (queue, hour, bucket, shard)))
         rows = [batch for statements in agenda.values() for batch in batches(statements)]
-        self._send(drops, rows, at_once=len(partitions) <= FEW)
+        if not self._cleanup.defer(drops + rows):
+            self._send(drops, rows, at_once=len(partitions) <= FEW)
 
     def park(self, queue: str, pointers: Iterable[Pointer]) -> None:
         """Keep pointers whose handler no node has, where they cost nothing until one does."""

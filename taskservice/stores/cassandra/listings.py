@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from zlib import crc32
 
-from ...model.record import CORRUPT, Record
+from ...model.record import CORRUPT, Record, job_listing
 from ...model.versions import is_too_new
 from ...timing.clock import Clock
 from ...timing.times import HOUR
 from ..protocols import Position
+from .cleanup import Cleanup
 from .cql import Query, Request, Send, Session, Statement, batches, request, run_all
 from .hours import Hour, Hours
 from .rows import TaskRows
 
 _SHARDS_A_PART = 16
 _CHECKED_COUNT = 1000
+_ACTIVE = job_listing("", "active")
 _FIRST, _LAST = (-1, b""), (2**62, b"")
 
 Row = tuple[int, bytes, int]  # sort_key, id, rev
@@ -25,7 +27,10 @@ Removal = tuple[str, int, str, int]  # listing, sort_key, id, the last revision 
 class Listings:
     """Listing rows, partitioned by the hour of their sort key and by a hash of the id (the part)."""
 
-    def __init__(self, session: Session, rows: TaskRows, clock: Clock, reinstate: Callable[[list[str]], None]) -> None:
+    def __init__(
+        self, session: Session, rows: TaskRows, cleanup: Cleanup, clock: Clock, reinstate: Callable[[list[str]], None]
+    ) -> None:
+        self._cleanup = cleanup
         self._reinstate = reinstate
         self._session = session
         self._rows = rows
@@ -65,6 +70,9 @@ class Listings:
         send(first) if send else run_all(self._session, first)
         self._hours.remember(current)
         self._hours.forget(old)
+        # Spare rows would add up in the count of a long listing. That of active jobs is short, and so is checked.
+        if all(listing.startswith(_ACTIVE) for listing, *_ in removals) and self._cleanup.defer(last):
+            last = []
         run_all(self._session, self._hours.additions(old) + last)
 
     def page(self, listing: str, after: Position | None, limit: int, backwards: bool) -> list[Record]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ...errors import StoreError
 from ...timing.clock import Clock
 from ...timing.times import SECOND
-from .cql import Query, Request, Session, request, run_all, run_one
+from .cleanup import Cleanup
+from .cql import Query, Request, Session, request, run_all
 
 # A bucket is sealed two seconds after it ends, so `sealed` + LEAD is normally the current one.
 LEAD = 3
@@ -16,7 +17,8 @@ _FRESH_FOR = 1.0
 class Seal:
     """Reads and raises the mark. Each read also compares this node's clock with the server's."""
 
-    def __init__(self, session: Session, clock: Clock) -> None:
+    def __init__(self, session: Session, cleanup: Cleanup, clock: Clock) -> None:
+        self._cleanup = cleanup
         self._session = session
         self._clock = clock
         self.known = 0  # the mark is at least this
@@ -61,7 +63,7 @@ class Seal:
     def advance(self) -> None:
         now = self._clock.micros()
         target = now // SECOND - LEAD
-        self.read() if target > self.known else self.recent()
+        self.recent()
         self.check_clock(now)
         # `now` may come from a clock that was far ahead and was corrected before the check.
         if not self._clock.manual:
@@ -71,4 +73,4 @@ class Seal:
             self.known = max(self.known, target)
 
     def _write(self, bucket: int) -> None:
-        run_one(self._session, Query.SEAL, bucket, bucket)
+        self._cleanup.send(beside=[request(Query.SEAL, bucket, bucket)])

@@ -1,11 +1,13 @@
 """The store protocol over Cassandra. Buckets say when to look; the task's row says what is true."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby, pairwise
 from operator import attrgetter, itemgetter
 from random import Random
 from typing import NoReturn
 
+from ...errors import StoreError
 from ...model.limits import RANKED
 from ...model.record import Chunk, Record
 from ...timing.clock import Clock
@@ -15,6 +17,7 @@ from ..transactions import unsupported
 from .archive import Archive
 from .buckets import Buckets, Pointer, decode_page
 from .changes import Changes, first_signature
+from .cleanup import Cleanup
 from .closer import Closer
 from .cql import Query, Request, Session, capped_ttl, request, run_all, run_one
 from .guesses import Guesses
@@ -43,9 +46,10 @@ class CassandraStore:
         self._clock = clock
         self._random = random
         self._rows = TaskRows(session)
-        self._seal = Seal(session, clock)
-        self._buckets = Buckets(session, self._rows, self._seal, clock, random)
-        self._listings = Listings(session, self._rows, clock, self._reinstate)
+        self._cleanup = Cleanup(session)
+        self._seal = Seal(session, self._cleanup, clock)
+        self._buckets = Buckets(session, self._rows, self._seal, self._cleanup, clock, random)
+        self._listings = Listings(session, self._rows, self._cleanup, clock, self._reinstate)
         self._archive = Archive(session, self._rows, clock, retention)
         self._changes = Changes(
             session, self._rows, self._seal, self._buckets, self._listings, self._archive, clock, random
@@ -95,7 +99,9 @@ class CassandraStore:
         self._scanning(queue)[0].rations.share = share
 
     def stop_scanning(self) -> None:
-        self._scanners = {}
+        self._scanners, self._cleanup.is_expected = {}, False
+        with suppress(StoreError):
+            self._cleanup.send()
 
     def read(self, ids: Sequence[str]) -> dict[str, Record]:
         records = self._rows.read(ids)
@@ -195,6 +201,8 @@ class CassandraStore:
         scanner, closer = self._scanning(queue)
         scanner.hints.catch_up()
         self._seal.advance()
+        self._cleanup.send()  # if another node has raised the seal
+        self._cleanup.is_expected = not self._clock.manual
         more_parked = self._buckets.unpark(queue, handlers)
         scanner.refresh(handlers, self._clock.micros())
         return closer.close_some(served) or more_parked

@@ -21,7 +21,7 @@ from ..transactions import UNIQUE_PREFIX, Locked, lock_wait
 from . import postgres_sql as sql
 from . import queries
 from .access import Access, new_version
-from .database import Conflict, Refused
+from .database import Conflict, Database, Refused
 from .postgres_rows import Decisions, Write, action, batches
 from .postgres_session import Session
 from .postgres_sql import Statement
@@ -32,6 +32,7 @@ from .writes import Row, warn_of_lost_chunks
 _LOCK_TIMEOUT = "55P03"
 _LASTING_ERRORS = ("22", "23", "42", "54", "P0", "XX")  # SQLSTATE classes that a retry does not cure
 _FEWEST_TRIES = 5
+_FEW_DUE, _SMALL_RECORD = 16, 1024
 _WRITES_IN_FLIGHT = 3  # the server takes over twice as long to write a row as a node takes to decide it
 
 # A request. Its first step sends it, and its second waits for its rows. It holds a connection in between.
@@ -40,6 +41,12 @@ Exchange = Generator[list[Row], None, None]
 
 class PostgresAccess(Access):
     _may_risk_errors = True  # a statement that fails takes no other with it
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        # While polls find little, they also fetch the records, so that claiming a lone job takes no read.
+        self._is_quiet = True
+        self._polled: dict[str, Row] = {}
 
     def rows(self, query: Any, **parameters: Any) -> Sequence[Any]:
         return self._send(sql.render(query, parameters))
@@ -55,9 +62,13 @@ class PostgresAccess(Access):
 
     def due(self, limits: Mapping[str, int], handlers: Collection[str], horizon: int) -> dict[str, list[Due]]:
         most = list(limits.values())
-        values = sql.names(limits), sql.array(most), sql.value(horizon), sql.names(handlers), sql.value(max(most))
+        sizes = sql.value(max(most)), sql.value(_SMALL_RECORD if self._is_quiet else 0)
+        values = sql.names(limits), sql.array(most), sql.value(horizon), sql.names(handlers), *sizes
+        rows = self._send(Statement(sql.DUE, values), urgent=True)
+        self._is_quiet = len(rows) <= _FEW_DUE
+        self._polled = {row[1].decode(): (row[1], row[5], row[7]) for row in rows[:_FEW_DUE] if row[7]}
         found: list[list[Due]] = [[] for _ in limits]
-        for number, key, handler, wake, rank, rev, size in self._send(Statement(sql.DUE, values), urgent=True):
+        for number, key, handler, wake, rank, rev, size, _ in rows:
             found[number - 1].append(Due(key.decode(), handler, wake, rank, rev, size=size))
         return dict(zip(limits, found, strict=True))
 
@@ -103,7 +114,7 @@ class PostgresAccess(Access):
         pending, began = list(dict.fromkeys(ids)), None
         for tries in count(1):
             unknown = [id for id in pending if id not in guesses]
-            decisions = Decisions(self.by_id(queries.READ, unknown, skip_locked), guesses, decide, expires)
+            decisions = Decisions(self._rows_to_decide(unknown, skip_locked), guesses, decide, expires)
             are_new = self._may_risk_errors and not unknown and not any(guesses.values())
             rows = decisions.rows(pending, skip_locked)
             outcomes = self._write_rows(tasks, rows, decisions.chunks, skip_locked, are_new)
@@ -126,6 +137,14 @@ class PostgresAccess(Access):
             if tries > 1:
                 _pause(tries)
         return {id: done[id] for id in ids if id in done}
+
+    def _rows_to_decide(self, ids: list[str], skip_locked: bool) -> list[Row]:
+        # With `skip_locked` the write also checks the rows that are left as they are, so old ones do no harm.
+        if skip_locked and len(ids) <= _FEW_DUE:
+            polled = [row for id in ids if (row := self._polled.pop(id, None))]
+            if len(polled) == len(ids):
+                return polled
+        return self.by_id(queries.READ, ids, skip_locked)
 
     def _lock_wait(self) -> float:
         return self._database.options.timeout if (wait := lock_wait.get()) is None else wait

@@ -38,7 +38,9 @@ def texts(array: str) -> str:
 DUE = f"""
 SELECT q.n, t.* FROM unnest({{0}}::text[], {{1}}::bigint[]) WITH ORDINALITY q(name, most, n), LATERAL (
     SELECT * FROM (
-        SELECT id, handler, wake, tiebreak, rev, octet_length(record) FROM taskservice_tasks
+        SELECT id, handler, wake, tiebreak, rev, octet_length(record),
+            CASE WHEN octet_length(record) <= {{5}}::bigint THEN record END
+        FROM taskservice_tasks
         WHERE queue = {TEXT.format("q.name")} AND wake <= {{2}}::bigint AND handler = ANY({texts("{3}")})
         ORDER BY wake, tiebreak LIMIT {{4}}::bigint
     ) oldest LIMIT q.most

@@ -118,3 +118,23 @@ def test_closing_the_store_lets_a_large_write_finish(store):
 
     assert list(store.change(ids, decide, skip_locked=True)) == ids
     closer.join()
+
+
+@pytest.mark.parametrize("decide", [touch, lambda *_: None], ids=["written", "left as it is"])
+def test_a_record_from_a_poll_saves_a_read_and_is_checked(store, monkeypatch, decide):
+    add(store, job("a"), job("b"), job("c"))
+    assert len(store.due({"default": 9}, ["work"], NOW)["default"]) == 3
+    changed = store.change(["b", "c"], lambda id, old: DELETE if id == "c" else archive(id, old))["b"].after
+    reads, by_id = [], store._access.by_id
+    monkeypatch.setattr(store._access, "by_id", lambda query, ids, *how: reads.extend(ids) or by_id(query, ids, *how))
+    changes = store.change(["a", "b", "c"], decide, skip_locked=True)
+    assert (changes["b"].before, changes["c"].before) == (changed, None)
+    assert reads == ["b", "c"]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_id_that_was_expected_to_be_new_keeps_its_record(store, count):
+    stored, ids = add(store, job("0", payload=b"1"))["0"].after, [str(number) for number in range(count)]
+    changes = store.change(ids, lambda id, old: None if old else job(id), dict.fromkeys(ids))
+    assert tuple(changes["0"]) == (stored, stored)
+    assert store.read(ids) == {id: change.after for id, change in changes.items()}

@@ -1,0 +1,28 @@
+"""Small deletions that wait for the node's next write of the seal, and share its request."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from .cql import Request, Session, run_all
+
+_MOST_WAITING = 6  # so that they fit in one batch with the seal
+
+
+class Cleanup:
+    """For rows that only cost a later reader time, so a fault may lose the deletions. Any thread may call `defer`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._waiting: deque[Request] = deque()
+        self.is_expected = False  # a node is tidying, so `send` will be called within about a second
+
+    def defer(self, deletions: Sequence[Request]) -> bool:
+        """Says whether it took them. If not, the caller sends them."""
+        rows = sum(len(request.statements) for request in (*self._waiting.copy(), *deletions[: _MOST_WAITING + 1]))
+        if takes := self.is_expected and rows <= _MOST_WAITING:
+            self._waiting.extend(deletions)
+        return takes
+
+    def send(self, beside: Sequence[Request] = ()) -> None:
+        deletions = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        run_all(self._session, [*beside, *deletions])
