@@ -196,7 +196,8 @@ def test_a_job_that_this_node_ran_is_closed_without_a_read(session, store, other
     finish(store)
     session.sent.clear()
     assert due_after_closing(session, store) == []
-    assert Query.DROP_BUCKET in session.sent
+    store.close()  # which sends the deletions that wait for the next seal
+    assert Query.DROP_BUCKET_AS_OF in session.sent
     assert Query.READ_TASKS not in session.sent
 
 

@@ -79,7 +79,11 @@ def test_every_statement_with_random_values(twins, cql, keyspace):
 def test_the_requests_of_a_simulated_history(twins):
     sent, execute = [], Server.execute
     with patch.object(Server, "execute", lambda self, *write: sent.append(write[0]) or execute(self, *write)):
-        simulate([theme.name for theme in THEMES].index("controls"))
+        # The first seed of that theme whose history has a batch.
+        for seed in range([theme.name for theme in THEMES].index("controls"), 20 * len(THEMES), len(THEMES)):
+            if not any(len(one.statements) > 1 for one in sent):
+                sent.clear()
+                simulate(seed)
     assert any(len(one.statements) > 1 for one in sent)
     for one in sent:
         if "@nodes" not in one.statements[0][0].value:  # these rows would expire meanwhile

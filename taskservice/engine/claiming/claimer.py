@@ -66,7 +66,7 @@ class Claimer:
     def claim(
         self, queues: Mapping[str, Queue], capacity: Capacity, cutoff: int | None, writing: AbstractContextManager[None]
     ) -> bool:
-        """Claim what is due, or is about to be, but nothing due after `cutoff`. Says whether it tried any."""
+        """Claim what is due, or is about to be, but nothing due after `cutoff`. Says whether to call again at once."""
         context = self._context
         self._suspects.update()
         self._guard.forget_old()
@@ -87,7 +87,11 @@ class Claimer:
                         self._take(part, now)
         elif self._leases_ahead:
             self._read_ahead.read_some(self.finder.backlogs.values(), now)
-        return bool(chosen)
+        # Another step would keep the interpreter from the worker that is about to start a lone job.
+        return bool(chosen) and not (self._is_lone(chosen) and self.finder.next_poll() > context.clock.monotonic())
+
+    def _is_lone(self, claimed: list[Choice]) -> bool:
+        return len(claimed) == 1 and claimed[0].call is not None and self.finder.was_lone(claimed[0].queue.name)
 
     def _choose(self, queues: dict[str, Queue], capacity: Capacity, now: int, hasty: bool) -> list[Choice]:
         began = self._context.clock.monotonic()
@@ -199,7 +203,7 @@ class Claimer:
         for queue_name, handler in {(call.queue.name, call.handler) for call in taken.calls}:
             self._membership.note_progress(queue_name, handler, now)
         # Work that is not quite due, such as a lease about to expire, waits for the next poll.
-        if not (len(chosen) == 1 and chosen[0].call and self.finder.was_lone(chosen[0].queue.name)):
+        if not self._is_lone(chosen):
             self.finder.hurry({choice.queue.name for choice in chosen if choice.hints[0].wake <= now})
         self.follow_up(taken.in_pipelines, by_claim=True)
 

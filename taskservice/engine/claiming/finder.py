@@ -63,7 +63,7 @@ class Finder:
                 ranked.hurry()
 
     def was_lone(self, queue: str) -> bool:
-        """Whether the queue's last poll found only the task that had been announced. The next will be announced too."""
+        """Whether the queue's last poll followed news and found one task, so that another at once would be wasted."""
         backlog = self.backlogs.get(queue)
         return self._is_paced and backlog is not None and backlog.is_lone_news and queue not in self.ranked
 

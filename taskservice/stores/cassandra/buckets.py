@@ -177,14 +177,24 @@ class Buckets:
 
     def drop(self, queue: str, partitions: Sequence[Partition]) -> None:
         """The agenda rows go last, or a failure would leave pointers on disk for good. A few are worth that risk."""
+        if len(partitions) <= FEW and self._drop_later(queue, partitions):
+            return
         drops = [request(Query.DROP_BUCKET, queue, *partition) for partition in partitions]
         agenda: dict[int, list[Statement]] = defaultdict(list)
         for bucket, shard in partitions:
             hour = bucket // BUCKETS_AN_HOUR
             agenda[hour].append((Query.DROP_FROM_AGENDA, (queue, hour, bucket, shard)))
         rows = [batch for statements in agenda.values() for batch in batches(statements)]
-        if not self._cleanup.defer(drops + rows):
-            self._send(drops, rows, at_once=len(partitions) <= FEW)
+        self._send(drops, rows, at_once=len(partitions) <= FEW)
+
+    def _drop_later(self, queue: str, partitions: Sequence[Partition]) -> bool:
+        now, deletions = self._clock.micros(), []
+        for bucket, shard in partitions:
+            deletions += [
+                request(Query.DROP_BUCKET_AS_OF, now, queue, bucket, shard),
+                request(Query.DROP_FROM_AGENDA_AS_OF, now, queue, bucket // BUCKETS_AN_HOUR, bucket, shard),
+            ]
+        return self._cleanup.defer(deletions)
 
     def park(self, queue: str, pointers: Iterable[Pointer]) -> None:
         """Keep pointers whose handler no node has, where they cost nothing until one does."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 
 from .cql import Request, Session, run_all
 
@@ -9,12 +10,15 @@ _MOST_WAITING = 6  # so that they fit in one batch with the seal
 
 
 class Cleanup:
-    """For rows that only cost a later reader time, so a fault may lose the deletions. Any thread may call `defer`."""
+    """For rows that only cost a later reader time, so a fault may lose the deletions. Any thread may use it.
+
+    Each must carry its own timestamp, or it would also delete what is written while it waits.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._waiting: deque[Request] = deque()
-        self.is_expected = False  # a node is tidying, so `send` will be called within about a second
+        self.is_expected = False  # a node in this process raises the seal, normally once a second
 
     def defer(self, deletions: Sequence[Request]) -> bool:
         """Says whether it took them. If not, the caller sends them."""
@@ -24,5 +28,13 @@ class Cleanup:
         return takes
 
     def send(self, beside: Sequence[Request] = ()) -> None:
-        deletions = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        run_all(self._session, [*beside, *deletions])
+        requests = list(beside)
+        with suppress(IndexError):
+            while True:
+                requests.append(self._waiting.popleft())
+        run_all(self._session, requests)
+
+    def forget(self) -> None:
+        """It sends nothing, because a forked child calls it before its connection is reset."""
+        self.is_expected = False
+        self._waiting.clear()

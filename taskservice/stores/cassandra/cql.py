@@ -16,6 +16,7 @@ FEW = 4
 
 _TASK = "bucket = ? AND shard = ? AND id"
 _BUCKET = "queue = ? AND slice = ? AND shard = ?"
+_AGENDA_ROW = "queue = ? AND hour = ? AND slice = ? AND shard = ?"
 _LISTING = "shelf = ? AND hour = ? AND part = ?"
 
 
@@ -30,12 +31,14 @@ class Query(Enum):
     READ_BUCKET = f"SELECT page, pointers FROM @slices WHERE {_BUCKET}"
     ADD_TO_BUCKET = "INSERT INTO @slices (queue, slice, shard, page, pointers) VALUES (?, ?, ?, ?, ?)"
     DROP_BUCKET = f"DELETE FROM @slices WHERE {_BUCKET}"
+    DROP_BUCKET_AS_OF = f"DELETE FROM @slices USING TIMESTAMP ? WHERE {_BUCKET}"
 
     READ_AGENDA = (
         "SELECT slice, shard, page FROM @agenda WHERE queue = ? AND hour = ? AND slice >= ? AND slice <= ? LIMIT ?"
     )
-    ADD_TO_AGENDA = "UPDATE @agenda SET page = ? WHERE queue = ? AND hour = ? AND slice = ? AND shard = ?"
-    DROP_FROM_AGENDA = "DELETE FROM @agenda WHERE queue = ? AND hour = ? AND slice = ? AND shard = ?"
+    ADD_TO_AGENDA = f"UPDATE @agenda SET page = ? WHERE {_AGENDA_ROW}"
+    DROP_FROM_AGENDA = f"DELETE FROM @agenda WHERE {_AGENDA_ROW}"
+    DROP_FROM_AGENDA_AS_OF = f"DELETE FROM @agenda USING TIMESTAMP ? WHERE {_AGENDA_ROW}"
 
     # The timestamp is the value, so a lower value can never overwrite a higher one.
     SEAL = "UPDATE @marks USING TIMESTAMP ? SET value = ? WHERE name = 'sealed'"

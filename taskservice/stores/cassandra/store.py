@@ -92,6 +92,8 @@ class CassandraStore:
         self._seal.read()
 
     def close(self) -> None:
+        with suppress(StoreError):
+            self._cleanup.send()
         self.stop_scanning()
         self._session.close()
 
@@ -99,9 +101,8 @@ class CassandraStore:
         self._scanning(queue)[0].rations.share = share
 
     def stop_scanning(self) -> None:
-        self._scanners, self._cleanup.is_expected = {}, False
-        with suppress(StoreError):
-            self._cleanup.send()
+        self._scanners = {}
+        self._cleanup.forget()
 
     def read(self, ids: Sequence[str]) -> dict[str, Record]:
         records = self._rows.read(ids)
@@ -201,7 +202,7 @@ class CassandraStore:
         scanner, closer = self._scanning(queue)
         scanner.hints.catch_up()
         self._seal.advance()
-        self._cleanup.send()  # if another node has raised the seal
+        self._cleanup.send()  # for when the seal needed no write
         self._cleanup.is_expected = not self._clock.manual
         more_parked = self._buckets.unpark(queue, handlers)
         scanner.refresh(handlers, self._clock.micros())

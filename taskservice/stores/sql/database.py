@@ -18,7 +18,7 @@ from .urls import describe, parse_url
 
 _IDLE = 1.0
 _ORDINARY_CALLS = 32  # at once, so that an application with many threads cannot use up the server's connections
-_CONFLICTS = ("40001", "40P01", "23505")  # two kinds of deadlock, and a duplicate key
+_CONFLICTS = ("40001", "40P01", "23505")  # a serialization failure, a deadlock and a duplicate key
 _NO_PRIVILEGE = "42501"
 _AT_ONCE = nullcontext()
 _inherited: list[object] = []  # a parent's connections, which a child must neither use nor close
@@ -49,7 +49,7 @@ class Database(ForkAware):
             self._writer = make_engine(self._url, self.options)
         self.dialect = self._engine.dialect
         self._errors = (exc.SQLAlchemyError, self.dialect.loaded_dbapi.Error, TimeoutError)
-        # The connection used last stays out of the pool: checking it in and out costs a fifth of a small write's CPU.
+        # One idle connection stays out of the pool: checking it in and out costs a fifth of a small write's CPU.
         self._spare: list[Connection] = []
         self._checked = False
         self._found_locked_at = 0.0
@@ -143,11 +143,13 @@ class Database(ForkAware):
     @contextmanager
     def _transaction(self, write: bool, urgent: bool = False) -> Iterator[Connection]:
         asked_at = time.monotonic()
-        with self._turn(write, urgent), self._in_use:
-            # Without this, each writer in the queue would wait out a timeout of its own, one after another.
-            if write and self._found_locked_at > asked_at and time.monotonic() > asked_at + self.options.timeout:
-                raise StoreError(f"{self.description}: database is locked")
+        with self._turn(write, urgent):
+            in_use = self._in_use  # a fork replaces it
+            holder = in_use.acquire()
             try:
+                # Without this, each writer in the queue would wait out a timeout of its own, one after another.
+                if write and self._found_locked_at > asked_at and time.monotonic() > asked_at + self.options.timeout:
+                    raise StoreError(f"{self.description}: database is locked")
                 connection = self._connect(self._writer if write else self._engine)
                 try:
                     if write and self._sqlite:
@@ -167,6 +169,8 @@ class Database(ForkAware):
                     self._spare.append(connection)
             except self._errors as error:
                 raise self._translated(error) from None
+            finally:
+                in_use.release(holder)
 
     def _turn(self, write: bool, urgent: bool) -> AbstractContextManager[Any]:
         if self._sqlite:

@@ -27,7 +27,7 @@ _IDS_A_READ = 900
 class JoinedPostgres(PostgresAccess):
     """It changes no setting, as a `SET LOCAL` would last for the rest of the application's transaction."""
 
-    _may_risk_errors = False
+    _is_joined = True
 
     def __init__(self, database: Database, adapter: Adapter) -> None:
         super().__init__(database)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import queue
 import threading
 from collections import deque
 
@@ -10,22 +9,18 @@ from ...errors import StoreError
 
 
 class Turns:
-    """A semaphore that gives up with an error. It is a queue of tokens, because `Semaphore` is written in Python."""
+    """A semaphore that gives up with an error."""
 
     def __init__(self, count: int, timeout: float, refusal: str) -> None:
         self._timeout, self._refusal = timeout, refusal
-        self._tokens: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(count):
-            self._tokens.put(None)
+        self._semaphore = threading.Semaphore(count)
 
     def __enter__(self) -> None:
-        try:
-            self._tokens.get(timeout=self._timeout)
-        except queue.Empty:
-            raise StoreError(self._refusal) from None
+        if not self._semaphore.acquire(timeout=self._timeout):
+            raise StoreError(self._refusal)
 
     def __exit__(self, *_: object) -> None:
-        self._tokens.put(None)
+        self._semaphore.release()
 
 
 class FairLock:
@@ -60,7 +55,7 @@ class FairLock:
 
 
 class SharedLock:
-    """Any number of threads can hold it by `with`, except between `exclude` and `admit`. It is reentrant."""
+    """Any number of threads can hold it, except between `exclude` and `admit`. It is reentrant."""
 
     def __init__(self) -> None:
         self._guard = threading.RLock()
@@ -68,16 +63,18 @@ class SharedLock:
         self._holders: list[int] = []  # threads, once for each time that they hold it
         self._excluders = 0
 
-    def __enter__(self) -> None:
+    def acquire(self) -> int:
+        """Returns what `release` takes."""
         thread = threading.get_ident()
         with self._guard:
             while self._excluders and thread not in self._holders:
                 self._changed.wait()
             self._holders.append(thread)
+        return thread
 
-    def __exit__(self, *_: object) -> None:
+    def release(self, thread: int) -> None:
         with self._guard:
-            self._holders.remove(threading.get_ident())
+            self._holders.remove(thread)
             if self._excluders:
                 self._changed.notify_all()
 

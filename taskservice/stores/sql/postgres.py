@@ -8,7 +8,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from itertools import count
 from typing import Any
 
@@ -32,21 +32,24 @@ from .writes import Row, warn_of_lost_chunks
 _LOCK_TIMEOUT = "55P03"
 _LASTING_ERRORS = ("22", "23", "42", "54", "P0", "XX")  # SQLSTATE classes that a retry does not cure
 _FEWEST_TRIES = 5
+_ONE_WRITE_FOR = 30.0
 _FEW_DUE, _SMALL_RECORD = 16, 1024
 _WRITES_IN_FLIGHT = 3  # the server takes over twice as long to write a row as a node takes to decide it
 
-# A request. Its first step sends it, and its second waits for its rows. It holds a connection in between.
+# A request. Its first step takes a connection and, with psycopg 3, sends it. Its second gives the rows.
 Exchange = Generator[list[Row], None, None]
 
 
 class PostgresAccess(Access):
-    _may_risk_errors = True  # a statement that fails takes no other with it
+    _is_joined = False  # to an application's transaction
 
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         # While polls find little, they also fetch the records, so that claiming a lone job takes no read.
         self._is_quiet = True
         self._polled: dict[str, Row] = {}
+        self._is_psycopg = database.dialect.driver == "psycopg"
+        self._one_write_until = 0.0
 
     def rows(self, query: Any, **parameters: Any) -> Sequence[Any]:
         return self._send(sql.render(query, parameters))
@@ -115,7 +118,8 @@ class PostgresAccess(Access):
         for tries in count(1):
             unknown = [id for id in pending if id not in guesses]
             decisions = Decisions(self._rows_to_decide(unknown, skip_locked), guesses, decide, expires)
-            are_new = self._may_risk_errors and not unknown and not any(guesses.values())
+            # A plain insert may fail, which would abort an application's transaction.
+            are_new = not self._is_joined and not unknown and not any(guesses.values())
             rows = decisions.rows(pending, skip_locked)
             outcomes = self._write_rows(tasks, rows, decisions.chunks, skip_locked, are_new)
             pending = [id for id in decisions.unchanged if id in guesses]  # no write has checked these guesses
@@ -157,32 +161,50 @@ class PostgresAccess(Access):
         `chunks` need only hold those of the rows that have been consumed.
         """
         # An ordinary call has one turn at a connection. Waiting for another while it holds that could deadlock.
-        most = _WRITES_IN_FLIGHT if urgent else 1
+        overlaps = urgent and self._is_psycopg
         in_flight: deque[tuple[Write, Exchange]] = deque()
-        outcomes = ""
-        with ExitStack() as stack:
+        outcomes: list[str] = []
+
+        def collect(leave: int) -> None:
+            while len(in_flight) > leave:
+                outcomes.append(self._outcomes(*in_flight.popleft(), urgent))
+
+        def send(write: Write) -> None:
+            in_flight.append((write, exchange := self._exchange(write.statement, True, urgent)))
+            next(exchange)
+
+        try:
             for batch in batches(rows):
-                write = Write.of(table, batch, chunks, are_new)
-                if len(in_flight) == most:
-                    outcomes += self._outcomes(*in_flight.popleft(), urgent)
-                exchange = self._exchange(write.statement, True, urgent)
-                stack.callback(_finish, exchange)
-                next(exchange)
-                in_flight.append((write, exchange))
-            return outcomes + "".join([self._outcomes(*sent, urgent) for sent in in_flight])
+                write = Write.inserting(table, batch) if are_new else Write.of(table, batch, chunks, self._is_joined)
+                collect(_WRITES_IN_FLIGHT - 1 if overlaps and time.monotonic() > self._one_write_until else 0)
+                try:
+                    send(write)
+                except StoreError:
+                    in_flight.pop()
+                    if not in_flight:
+                        raise
+                    # The server may have no connection to spare, and one is enough.
+                    self._one_write_until = time.monotonic() + _ONE_WRITE_FOR
+                    collect(0)
+                    send(write)
+            collect(0)
+        except BaseException as error:
+            _abandon([exchange for _, exchange in in_flight], error)
+            raise
+        return "".join(outcomes)
 
     def _outcomes(self, write: Write, sent: Exchange, urgent: bool, deadline: float | None = None) -> str:
         table, rows, archived, statement = write
         deadline = deadline or time.monotonic() + self._database.options.timeout
 
         def send(rows: list[Row], chunks: Mapping[bytes, Row]) -> str:
-            again = Write.of(table, rows, chunks)
-            with closing(self._exchange(again.statement, True, urgent)) as exchange:
-                next(exchange)
-                return self._outcomes(again, exchange, urgent, deadline)
+            again = Write.of(table, rows, chunks, self._is_joined)
+            next(exchange := self._exchange(again.statement, True, urgent))
+            return self._outcomes(again, exchange, urgent, deadline)
 
         try:
-            answer = next(sent)
+            with closing(sent):
+                answer = next(sent)
             return str(answer[0][0]) if answer else WRITTEN * len(rows)
         except Conflict:
             return STALE * len(rows)
@@ -209,7 +231,7 @@ class PostgresAccess(Access):
     def _exchange(self, statement: Statement, write: bool, urgent: bool) -> Exchange:
         with self._database.transaction(write, urgent) as lent:
             connection = lent.connection
-            if self._database.dialect.driver == "psycopg":
+            if self._is_psycopg:
                 driver: Any = connection.dbapi_connection
                 driver.send(driver.session.message(statement))
                 yield []
@@ -222,10 +244,15 @@ class PostgresAccess(Access):
         yield rows
 
 
-def _finish(exchange: Exchange) -> None:
-    """After an error, a caller reads the records to learn what applied. So no write may still be on its way."""
-    with suppress(StoreError):
-        list(exchange)
+def _abandon(exchanges: list[Exchange], error: BaseException) -> None:
+    """After an error the caller reads what has applied, so wait for the writes, unless the server is what failed."""
+    try:
+        with suppress(StoreError):
+            for exchange in () if isinstance(error, StoreError) else exchanges:
+                list(exchange)
+    finally:
+        for exchange in exchanges:
+            exchange.close()
 
 
 def with_bytes(rows: Iterable[Sequence[Any]]) -> list[Row]:

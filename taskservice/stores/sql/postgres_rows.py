@@ -57,11 +57,13 @@ class Write(NamedTuple):
     statement: Statement
 
     @classmethod
-    def of(cls, table: Table, rows: list[Row], chunks: Mapping[bytes, Row], are_new: bool = False) -> "Write":
-        if are_new:
-            return cls(table, rows, {}, plain_insert(table, rows))
+    def of(cls, table: Table, rows: list[Row], chunks: Mapping[bytes, Row], is_joined: bool) -> "Write":
         own = {row[2]: chunks[row[2]] for row in rows if row[2] in chunks} if chunks else {}
-        return cls(table, rows, own, conditional_write(table, rows, list(own.values())))
+        return cls(table, rows, own, conditional_write(table, rows, list(own.values()), is_joined))
+
+    @classmethod
+    def inserting(cls, table: Table, rows: list[Row]) -> "Write":
+        return cls(table, rows, {}, plain_insert(table, rows))
 
 
 def action(old: object, new: object) -> int:

@@ -20,18 +20,20 @@ _INSERT_WAIT = 100  # milliseconds. An insert cannot skip an id that an open tra
 _ACTION, _OLD = Column[int]("action", BigInteger), Column[int]("old", BigInteger)
 
 
-def conditional_write(table: Table, rows: Sequence[Row], chunks: Sequence[Row]) -> Statement:
+def conditional_write(table: Table, rows: Sequence[Row], chunks: Sequence[Row], is_joined: bool) -> Statement:
     """One statement that writes each row if it is unchanged and unlocked, and returns a letter for each.
 
     A row is what to do, the version that was read, and the table's columns. The first two columns are the id and the
-    version. A chunk is archived only if its task is written.
+    version. A chunk is archived only if its task is written. `is_joined` is for an application's transaction.
     """
     if len(rows) == 1 and (action := rows[0][0]) in (INSERT, UPDATE) and not chunks:
         given = rows[0][2:] if action == INSERT else (*rows[0][2:], rows[0][1])
-        return Statement(_lone_write(table, action), list(map(value, given)), _INSERT_WAIT * (action == INSERT))
+        return Statement(
+            _lone_write(table, action, is_joined), list(map(value, given)), _INSERT_WAIT * (action == INSERT)
+        )
     columns = [*zip(*rows, strict=True), *zip(*chunks, strict=True)]
     actions = frozenset(columns[0])
-    text = _batch_write(table, actions, bool(chunks))
+    text = _batch_write(table, actions, bool(chunks), is_joined)
     return Statement(text, list(map(_array, columns)), _INSERT_WAIT * (INSERT in actions))
 
 
@@ -51,10 +53,10 @@ def _array(column: Row) -> str:
 
 
 @cache
-def _batch_write(table: Table, actions: frozenset[int], has_chunks: bool) -> str:
+def _batch_write(table: Table, actions: frozenset[int], has_chunks: bool, is_joined: bool) -> str:
     columns, fields = table.c.keys(), map("{{{}}}".format, count())
     name, listed = table.name, ", ".join(columns)
-    unchanged = _find(table, "given.id", "given.old")
+    unchanged = _find(table, is_joined, "given.id", "given.old")
     given = _unnest({column: next(fields) for column in [_ACTION, _OLD, *table.c]})
     parts = {
         "batch": f"SELECT *, CASE WHEN action <> {INSERT} THEN (SELECT ctid {unchanged} FOR UPDATE SKIP LOCKED) END"
@@ -75,7 +77,7 @@ def _batch_write(table: Table, actions: frozenset[int], has_chunks: bool) -> str
         # Inserting in order keeps two batches from waiting for each other.
         parts["inserted"] = (
             f"INSERT INTO {name} ({listed}) SELECT {listed} FROM batch b WHERE action = {INSERT}"
-            f" AND (SELECT true {_find(table, 'b.id')}) IS NULL"
+            f" AND (SELECT true {_find(table, is_joined, 'b.id')}) IS NULL"
             " ORDER BY id ON CONFLICT DO NOTHING RETURNING id"
         )
         written.append("id IN (SELECT id FROM inserted)")
@@ -104,13 +106,13 @@ def _plain_insert(table: Table, is_lone: bool) -> str:
 
 
 @cache
-def _lone_write(table: Table, action: int) -> str:
+def _lone_write(table: Table, action: int, is_joined: bool) -> str:
     """The commonest writes, for which starting the general statement would take longer than running it."""
     name, columns, given = table.name, table.c.keys(), _fields(table)
     if action == INSERT:
         insert = f"INSERT INTO {name} ({', '.join(columns)}) VALUES ({', '.join(given)}) ON CONFLICT DO NOTHING"
         return f"WITH i AS ({insert} RETURNING 1) SELECT coalesce((SELECT '{WRITTEN}' FROM i), '{STALE}')"
-    unchanged = _find(table, given[0], f"{{{len(given)}}}::bigint")
+    unchanged = _find(table, is_joined, given[0], f"{{{len(given)}}}::bigint")
     held = _at(f"(SELECT ctid {unchanged} FOR UPDATE SKIP LOCKED)", given[0])
     update = f"UPDATE {name} t SET ({', '.join(columns[1:])}) = ({', '.join(given[1:])})"
     return (
@@ -119,14 +121,16 @@ def _lone_write(table: Table, action: int) -> str:
     )
 
 
-def _find(table: Table, id: str, version: str | None = None) -> str:
+def _find(table: Table, is_joined: bool, id: str, version: str | None = None) -> str:
     """The rest of a query for one row, which only the primary key can answer without a sort.
 
     With `id = x`, a plan that is made while the table is small may search the whole index of listings, which also holds
-    the ids. It would go on doing so after the table has grown.
+    the ids, and go on doing so after the table has grown. An application's session keeps no plan, so it gets `id = x`:
+    it may have JIT on, which the estimate for a range would set off.
     """
     unchanged = f" AND {table.c.keys()[1]} = {version}" if version else ""
-    return f"FROM {table.name} found WHERE id BETWEEN {id} AND {id}{unchanged} ORDER BY id"
+    matches = f"= {id}" if is_joined else f"BETWEEN {id} AND {id}"
+    return f"FROM {table.name} found WHERE id {matches}{unchanged} ORDER BY id"
 
 
 def _at(address: str, id: str) -> str:

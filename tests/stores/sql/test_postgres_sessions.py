@@ -2,12 +2,14 @@
 
 import threading
 
+import psycopg
 import pytest
 
 from taskservice import StoreError
 from taskservice.stores.protocols import DELETE
-from taskservice.stores.sql import postgres_rows
+from taskservice.stores.sql import libpq, postgres_rows
 from taskservice.stores.sql.postgres_session import Session
+from taskservice.stores.sql.tables import tasks
 from tests.stores.conformance.records import NOW, add, job
 from tests.stores.sql.support import archive, open_transaction, touch, use_everything
 from tests.stores.support import run_sql
@@ -138,3 +140,51 @@ def test_an_id_that_was_expected_to_be_new_keeps_its_record(store, count):
     changes = store.change(ids, lambda id, old: None if old else job(id), dict.fromkeys(ids))
     assert tuple(changes["0"]) == (stored, stored)
     assert store.read(ids) == {id: change.after for id, change in changes.items()}
+
+
+def test_one_connection_is_enough_for_a_large_write(store, monkeypatch):
+    ids = [str(number) for number in range(4 * postgres_rows.ROWS_A_WRITE)]
+    known = {id: change.after for id, change in add(store, *map(job, ids)).items()}
+    refusals = []
+
+    def refuse():
+        refusals.append(1)
+        raise psycopg.OperationalError("too many clients already")
+
+    monkeypatch.setattr(store._database._engine, "connect", refuse)
+    changes = store.change(ids, touch, known, skip_locked=True)
+    assert [change.before for change in changes.values()] == list(known.values())
+    assert {record.payload for record in store.read(ids).values()} == {b"1"}
+    assert len(refusals) == 1
+
+
+def test_writes_in_flight_to_a_silent_server_cost_one_timeout(store, monkeypatch):
+    ids = [str(number) for number in range(3 * postgres_rows.ROWS_A_WRITE)]
+    known = {id: change.after for id, change in add(store, *map(job, ids)).items()}
+    waits = []
+
+    def silent(connection):
+        waits.append(connection.close())
+        raise psycopg.OperationalError("timed out")
+
+    def decide(id, record):
+        if id == ids[-1]:  # after the connections have been opened, which takes answers too
+            monkeypatch.setattr(libpq._Connection, "receive", silent)
+        return touch(id, record)
+
+    known = {id: change.after for id, change in store.change(ids, archive, known, skip_locked=True).items()}
+    with pytest.raises(StoreError, match="timed out"):
+        store.change(ids, decide, known, skip_locked=True)
+    assert len(waits) == 1
+    assert store._database._in_use._holders == []
+
+
+def test_a_write_in_an_applications_transaction_is_too_cheap_for_jit(store, postgresql_url):
+    add(store, *(job(str(number)) for number in range(20_000)))
+    run_sql(postgresql_url, "ANALYZE taskservice_tasks")
+    rows = [postgres_rows._row(id, None, job(id)) for id in map("new {}".format, range(postgres_rows.ROWS_A_WRITE))]
+    statement = postgres_rows.Write.of(tasks, rows, {}, is_joined=True).statement
+    with psycopg.connect(postgresql_url.replace("+psycopg", "")) as connection:
+        [[[answer]]] = connection.execute(f"EXPLAIN (FORMAT JSON) {statement.inline()}")
+        [[limit]] = connection.execute("SHOW jit_above_cost")
+    assert answer["Plan"]["Total Cost"] < float(limit)
