@@ -23,7 +23,7 @@ def _replay_only_when_nothing_is_due(goes_first, record, owed, current, now):
 MUTANTS = [
     # Leases
     Mutant("a commit needs the record's token", returning(runs, "_accepts", True), 2),
-    Mutant("a renewal needs the record's token", wrapped(runs, "renew", _renew_any_lease), 461),
+    Mutant("a renewal needs the record's token", wrapped(runs, "renew", _renew_any_lease), 597),
     Mutant(
         "a claim waits for a lease to expire",
         wrapped(
@@ -31,7 +31,7 @@ MUTANTS = [
         ),
         0,
     ),
-    Mutant("leases are renewed", returning(Renewer, "renew"), 17),
+    Mutant("leases are renewed", returning(Renewer, "renew"), 34),
     Mutant("a lease has a deadline", returning(NodeContext, "deadline", NEVER), 2),
     Mutant("the deadline allows for skew", returning(NodeContext, "skew_allowance", 0), 121),
     Mutant(
@@ -39,8 +39,8 @@ MUTANTS = [
         swapped(Deadline, "passed", lambda deadline, clock: clock.monotonic() >= deadline.monotonic),
         121,
     ),
-    Mutant("no run starts after its deadline", returning(runner, "has_lapsed", False), 19),
-    Mutant("no run starts before its time", returning(runner, "is_early", False), 55),
+    Mutant("no run starts after its deadline", returning(runner, "has_lapsed", False), 104),
+    Mutant("no run starts before its time", returning(runner, "is_early", False), 140),
     Mutant("a run that was told to stop never succeeds", returning(runner, "stopped_early", False), 104),
     # Policies
     Mutant("a failed slice is owed", returning(turns, "after_failure"), 23),
@@ -49,11 +49,11 @@ MUTANTS = [
         wrapped(turns, "_replay_goes_first", _replay_only_when_nothing_is_due),
         23,
     ),
-    Mutant("a pause holds the current attempt", swapped(Record, "is_paused_attempt", False), 57),
-    Mutant("a pause waits for a claim to start or end", returning(starts, "_may_yet_start", False), 244),
-    Mutant("a claim that was stopped does not start", returning(runner, "is_stopped", False), 1485),
+    Mutant("a pause holds the current attempt", swapped(Record, "is_paused_attempt", False), 91),
+    Mutant("a pause waits for a claim to start or end", returning(starts, "_may_yet_start", False), 329),
+    Mutant("a claim that was stopped does not start", returning(runner, "is_stopped", False), 3015),
     Mutant("slots are shared between nodes", swapped(slots, "free_slots", lambda limit, others: limit), 7),
-    Mutant("no claim outlasts its slot", returning(planner.Choice, "limit_lease"), 4954, rare=True),
+    Mutant("no claim outlasts its slot", returning(planner.Choice, "limit_lease"), 6807, rare=True),
     Mutant("a renewal needs a slot", returning(slots.Slots, "extend", {}), 7),
-    Mutant("a unique key's holder is stored first", returning(unique_keys, "_is_unstored", False), 93),
+    Mutant("a unique key's holder is stored first", returning(unique_keys, "_is_unstored", False), 161),
 ]

@@ -75,21 +75,21 @@ NO_COOLING = swapped(groups, "_COOLING", 0)
 MUTANTS = [
     *_expecting(
         "over_rate",
-        Mutant("a token is used in time", wrapped(planner.Choice, "limit_start", _start_at_any_time), 2_000_189),
+        Mutant("a token is used in time", wrapped(planner.Choice, "limit_start", _start_at_any_time), 2_000_378),
         Mutant("a token is not used before it is free", wrapped(planner.Choice, "limit_start", _start_at_once), RATES),
         Mutant("other nodes' tokens count", wrapped(rates.Rates, "_counting", _own_blocks_only), RATES),
-        Mutant("tokens need no agreed clock", wrapped(tokens.Tokens, "time_left", _by_the_wall_clock), 2_000_007),
+        Mutant("tokens need no agreed clock", wrapped(tokens.Tokens, "time_left", _by_the_wall_clock), 2_000_014),
         Mutant("a token counts until its run starts", wrapped(tokens.Tokens, "settle", _settle_unstarted), RATES),
         Mutant("a group's tokens run out", swapped(rates, "free_tokens", lambda rate, _: rate.starts), GROUP_RATES),
     ),
     *_expecting(
         "over_group_limit",
         Mutant("group slots are shared", swapped(groups, "free_group_slots", lambda limit, *_: limit), SLOTS),
-        Mutant("a renewal needs a group slot", returning(groups.GroupSlots, "extend", {}), 2_000_289),
+        Mutant("a renewal needs a group slot", returning(groups.GroupSlots, "extend", {}), 2_000_338),
     ),
     *_expecting(
         "over_limit",
-        Mutant("a call behind a slot waits for it", returning(slot_lines, "has_free_slot", True), 92),
+        Mutant("a call behind a slot waits for it", returning(slot_lines, "has_free_slot", True), 160),
     ),
     *_expecting(
         "out_of_order",
@@ -99,13 +99,13 @@ MUTANTS = [
     *_expecting(
         "started_while_paused",
         Mutant("a paused queue starts nothing", returning(NodeContext, "is_paused", False), PAUSES),
-        Mutant("a start looks for a pause", wrapped(runner.Runner, "_invoke", _ignore_pauses_at_start), 2_000_228),
-        Mutant("no run starts on old pauses", wrapped(Leases, "start", _trust_old_pauses), 2_000_384),
-        Mutant("pause_queue waits for the nodes", returning(QueueAdmin, "_await_nodes"), 2_000_144),
+        Mutant("a start looks for a pause", wrapped(runner.Runner, "_invoke", _ignore_pauses_at_start), 2_000_508),
+        Mutant("no run starts on old pauses", wrapped(Leases, "start", _trust_old_pauses), 2_000_482),
+        Mutant("pause_queue waits for the nodes", returning(QueueAdmin, "_await_nodes"), 2_000_151),
     ),
     *_expecting(
         "started_after_expiry",
         Mutant("an expired job is not run", returning(jobs, "has_expired", False), PAUSES),
-        Mutant("a start looks for expiry", returning(runner, "has_expired", False), 2_000_200),
+        Mutant("a start looks for expiry", returning(runner, "has_expired", False), 2_000_221),
     ),
 ]
