@@ -7,6 +7,7 @@ from .access import Access
 from .database import Database
 from .notifications import Notifications
 from .postgres import PostgresAccess
+from .postgres_requests import Requests
 from .sqlite import SqliteAccess, can_batch
 from .store import SqlStore
 
@@ -14,7 +15,7 @@ from .store import SqlStore
 def open_sql(url: str, options: Mapping[str, object], clock: Clock, retention: int) -> SqlStore:
     database = Database(url, options)
     if database.dialect.name == "postgresql":
-        access = PostgresAccess(database)
+        access = PostgresAccess(database, Requests(database))
         store = SqlStore(database, access, clock, retention)
         store.wake_ups = Notifications(database, access)
         return store

@@ -17,7 +17,8 @@ from . import queries
 from .access import Access
 from .adapters import Adapter
 from .database import Database
-from .postgres import Exchange, PostgresAccess, with_bytes
+from .postgres import PostgresAccess
+from .postgres_requests import Exchange, Requests, with_bytes
 from .postgres_sql import Statement
 from .writes import Row
 
@@ -25,18 +26,23 @@ _IDS_A_READ = 900
 
 
 class JoinedPostgres(PostgresAccess):
+    def __init__(self, database: Database, adapter: Adapter) -> None:
+        super().__init__(database, _JoinedRequests(database, adapter))
+
+    def swap_shared(self, writes: Mapping[str, Versioned]) -> set[str]:
+        # Two transactions with one unique key take turns, as they would at a unique index.
+        self._requests.send(Statement(f"{sql.by_id(queries.SHARED)} FOR UPDATE", [sql.names(writes)]))
+        return super().swap_shared(writes)
+
+
+class _JoinedRequests(Requests):
     """It changes no setting, as a `SET LOCAL` would last for the rest of the application's transaction."""
 
-    _is_joined = True
+    is_joined = True
 
     def __init__(self, database: Database, adapter: Adapter) -> None:
         super().__init__(database)
         self._adapter = adapter
-
-    def swap_shared(self, writes: Mapping[str, Versioned]) -> set[str]:
-        # Two transactions with one unique key take turns, as they would at a unique index.
-        self._send(Statement(f"{sql.by_id(queries.SHARED)} FOR UPDATE", [sql.names(writes)]))
-        return super().swap_shared(writes)
 
     def _exchange(self, statement: Statement, write: bool, urgent: bool) -> Exchange:
         rows = with_bytes(self._adapter.execute(statement.inline(), ()))

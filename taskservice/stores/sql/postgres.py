@@ -1,18 +1,10 @@
-"""PostgreSQL, with no lock held between round trips.
-
-Each request is one message, which the server reads whole, runs and commits without hearing from the client again.
-So a frozen client blocks nobody.
-"""
+"""Reading and writing on PostgreSQL. A write is conditional on what was read, and is retried if that changed."""
 
 import random
 import time
-from collections import deque
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 from typing import Any
-
-from sqlalchemy import Table
 
 from ...errors import StoreError
 from ...model.record import Record
@@ -21,53 +13,43 @@ from ..transactions import UNIQUE_PREFIX, Locked, lock_wait
 from . import postgres_sql as sql
 from . import queries
 from .access import Access, new_version
-from .database import Conflict, Database, Refused
-from .postgres_rows import Decisions, Write, action, batches
-from .postgres_session import Session
+from .database import Database
+from .postgres_requests import Requests
+from .postgres_rows import Decisions, action
 from .postgres_sql import Statement
 from .postgres_writes import LOCKED, STALE, WRITTEN
 from .tables import notes, tasks
-from .writes import Row, warn_of_lost_chunks
+from .writes import Row
 
-_LOCK_TIMEOUT = "55P03"
-_LASTING_ERRORS = ("22", "23", "42", "54", "P0", "XX")  # SQLSTATE classes that a retry does not cure
 _FEWEST_TRIES = 5
-_ONE_WRITE_FOR = 30.0
 _FEW_DUE, _SMALL_RECORD = 16, 1024
-_WRITES_IN_FLIGHT = 3  # the server takes over twice as long to write a row as a node takes to decide it
-
-# A request. Its first step takes a connection and, with psycopg 3, sends it. Its second gives the rows.
-Exchange = Generator[list[Row], None, None]
 
 
 class PostgresAccess(Access):
-    _is_joined = False  # to an application's transaction
-
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, requests: Requests) -> None:
         super().__init__(database)
+        self._requests = requests
         # While polls find little, they also fetch the records, so that claiming a lone job takes no read.
         self._is_quiet = True
         self._polled: dict[str, Row] = {}
-        self._is_psycopg = database.dialect.driver == "psycopg"
-        self._one_write_until = 0.0
 
     def rows(self, query: Any, **parameters: Any) -> Sequence[Any]:
-        return self._send(sql.render(query, parameters))
+        return self._requests.send(sql.render(query, parameters))
 
     def write(self, statement: Any, **parameters: Any) -> None:
-        self._send(sql.render(statement, parameters), write=True)
+        self._requests.send(sql.render(statement, parameters), write=True)
 
     def query(self, text: str) -> list[Row]:
-        return self._send(Statement(text))
+        return self._requests.send(Statement(text))
 
     def by_id(self, query: Any, ids: Sequence[str], urgent: bool = False) -> list[Row]:
-        return self._send(Statement(sql.by_id(query), [sql.names(ids)]), urgent=urgent) if ids else []
+        return self._requests.send(Statement(sql.by_id(query), [sql.names(ids)]), urgent=urgent) if ids else []
 
     def due(self, limits: Mapping[str, int], handlers: Collection[str], horizon: int) -> dict[str, list[Due]]:
         most = list(limits.values())
         sizes = sql.value(max(most)), sql.value(_SMALL_RECORD if self._is_quiet else 0)
         values = sql.names(limits), sql.array(most), sql.value(horizon), sql.names(handlers), *sizes
-        rows = self._send(Statement(sql.DUE, values), urgent=True)
+        rows = self._requests.send(Statement(sql.DUE, values), urgent=True)
         self._is_quiet = len(rows) <= _FEW_DUE
         self._polled = {row[1].decode(): (row[1], row[5], row[7]) for row in rows[:_FEW_DUE] if row[7]}
         found: list[list[Due]] = [[] for _ in limits]
@@ -76,17 +58,19 @@ class PostgresAccess(Access):
         return dict(zip(limits, found, strict=True))
 
     def notify(self, channel: str, payloads: Collection[str]) -> None:
-        self._send(Statement(sql.NOTIFY, [f"'{channel}'", sql.names(payloads)]))
+        self._requests.send(Statement(sql.NOTIFY, [f"'{channel}'", sql.names(payloads)]))
 
     def occupied(self, listings: Sequence[str]) -> set[str]:
-        return {listings[number - 1] for (number,) in self._send(Statement(sql.OCCUPIED, [sql.names(listings)]))}
+        return {
+            listings[number - 1] for (number,) in self._requests.send(Statement(sql.OCCUPIED, [sql.names(listings)]))
+        }
 
     def report_node(self, node: str, report: bytes | None, expiry: int) -> None:
         if report is None:
             statement = sql.render(queries.DROP_NODE, {"node": node})
         else:
             statement = Statement(sql.REPORT, [sql.value(node), sql.value(expiry), sql.value(report)])
-        self._send(statement, write=True, urgent=True)
+        self._requests.send(statement, write=True, urgent=True)
 
     def swap_shared(self, writes: Mapping[str, Versioned]) -> set[str]:
         rows = {
@@ -98,7 +82,7 @@ class PostgresAccess(Access):
         pending, began = list(rows), time.monotonic()
         for tries in count(1):
             outcomes = dict(
-                zip(pending, self._write_rows(notes, [rows[key] for key in pending], {}, True), strict=True)
+                zip(pending, self._requests.write_rows(notes, [rows[key] for key in pending], {}, True), strict=True)
             )
             swapped |= {key for key in pending if outcomes[key] == WRITTEN}
             # Any other value is locked only for the length of a statement.
@@ -119,9 +103,9 @@ class PostgresAccess(Access):
             unknown = [id for id in pending if id not in guesses]
             decisions = Decisions(self._rows_to_decide(unknown, skip_locked), guesses, decide, expires)
             # A plain insert may fail, which would abort an application's transaction.
-            are_new = not self._is_joined and not unknown and not any(guesses.values())
+            are_new = not self._requests.is_joined and not unknown and not any(guesses.values())
             rows = decisions.rows(pending, skip_locked)
-            outcomes = self._write_rows(tasks, rows, decisions.chunks, skip_locked, are_new)
+            outcomes = self._requests.write_rows(tasks, rows, decisions.chunks, skip_locked, are_new)
             pending = [id for id in decisions.unchanged if id in guesses]  # no write has checked these guesses
             done.update((id, change) for id, change in decisions.unchanged.items() if id not in guesses)
             for (id, change), outcome in zip(decisions.sent.items(), outcomes, strict=True):
@@ -152,112 +136,6 @@ class PostgresAccess(Access):
 
     def _lock_wait(self) -> float:
         return self._database.options.timeout if (wait := lock_wait.get()) is None else wait
-
-    def _write_rows(
-        self, table: Table, rows: Iterable[Row], chunks: Mapping[bytes, Row], urgent: bool, are_new: bool = False
-    ) -> str:
-        """Write each row that is unchanged and unlocked, and return a letter for what became of each.
-
-        `chunks` need only hold those of the rows that have been consumed.
-        """
-        # An ordinary call has one turn at a connection. Waiting for another while it holds that could deadlock.
-        overlaps = urgent and self._is_psycopg
-        in_flight: deque[tuple[Write, Exchange]] = deque()
-        outcomes: list[str] = []
-
-        def collect(leave: int) -> None:
-            while len(in_flight) > leave:
-                outcomes.append(self._outcomes(*in_flight.popleft(), urgent))
-
-        def send(write: Write) -> None:
-            in_flight.append((write, exchange := self._exchange(write.statement, True, urgent)))
-            next(exchange)
-
-        try:
-            for batch in batches(rows):
-                write = Write.inserting(table, batch) if are_new else Write.of(table, batch, chunks, self._is_joined)
-                collect(_WRITES_IN_FLIGHT - 1 if overlaps and time.monotonic() > self._one_write_until else 0)
-                try:
-                    send(write)
-                except StoreError:
-                    in_flight.pop()
-                    if not in_flight:
-                        raise
-                    # The server may have no connection to spare, and one is enough.
-                    self._one_write_until = time.monotonic() + _ONE_WRITE_FOR
-                    collect(0)
-                    send(write)
-            collect(0)
-        except BaseException as error:
-            _abandon([exchange for _, exchange in in_flight], error)
-            raise
-        return "".join(outcomes)
-
-    def _outcomes(self, write: Write, sent: Exchange, urgent: bool, deadline: float | None = None) -> str:
-        table, rows, archived, statement = write
-        deadline = deadline or time.monotonic() + self._database.options.timeout
-
-        def send(rows: list[Row], chunks: Mapping[bytes, Row]) -> str:
-            again = Write.of(table, rows, chunks, self._is_joined)
-            next(exchange := self._exchange(again.statement, True, urgent))
-            return self._outcomes(again, exchange, urgent, deadline)
-
-        try:
-            with closing(sent):
-                answer = next(sent)
-            return str(answer[0][0]) if answer else WRITTEN * len(rows)
-        except Conflict:
-            return STALE * len(rows)
-        except Refused as error:
-            if archived and error.code.startswith(_LASTING_ERRORS):
-                outcomes = send(rows, {})
-                warn_of_lost_chunks(error)
-                return outcomes
-            if error.code != _LOCK_TIMEOUT or not statement.lock_timeout:
-                raise
-            if len(rows) == 1:
-                return LOCKED
-            if time.monotonic() > deadline:
-                raise
-        halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]  # to find the rows that must wait
-        return "".join(send(half, archived) for half in halves)
-
-    def _send(self, statement: Statement, write: bool = False, urgent: bool = False) -> list[Row]:
-        """Run a statement as one transaction, and return its rows."""
-        with closing(self._exchange(statement, write, urgent)) as exchange:
-            next(exchange)
-            return next(exchange)
-
-    def _exchange(self, statement: Statement, write: bool, urgent: bool) -> Exchange:
-        with self._database.transaction(write, urgent) as lent:
-            connection = lent.connection
-            if self._is_psycopg:
-                driver: Any = connection.dbapi_connection
-                driver.send(driver.session.message(statement))
-                yield []
-                rows = driver.receive()
-            else:
-                yield []
-                with closing(connection.cursor()) as cursor:
-                    cursor.execute(Session(self._database.options.timeout).message(statement))
-                    rows = with_bytes(cursor.fetchall()) if cursor.description else []
-        yield rows
-
-
-def _abandon(exchanges: list[Exchange], error: BaseException) -> None:
-    """After an error the caller reads what has applied, so wait for the writes, unless the server is what failed."""
-    try:
-        with suppress(StoreError):
-            for exchange in () if isinstance(error, StoreError) else exchanges:
-                list(exchange)
-    finally:
-        for exchange in exchanges:
-            exchange.close()
-
-
-def with_bytes(rows: Iterable[Sequence[Any]]) -> list[Row]:
-    """psycopg2 returns binary values as memory views."""
-    return [tuple(bytes(value) if isinstance(value, memoryview) else value for value in row) for row in rows]
 
 
 def _pause(tries: int) -> None:

@@ -121,10 +121,10 @@ def test_a_page_takes_no_more_sqlite_instructions_as_jobs_pile_up(service):
 @on("postgresql")
 def test_postgresql_reads_a_page_from_an_index(service, monkeypatch):
     store, statements = components(service).store, []
-    send = store._access._send
+    send = store._access._requests.send
     fill(service, 3000)
     middle = service.jobs(token=service.jobs(page_size=1000).next)
-    monkeypatch.setattr(store._access, "_send", lambda sql, **how: statements.append(sql) or send(sql, **how))
+    monkeypatch.setattr(store._access._requests, "send", lambda sql, **how: statements.append(sql) or send(sql, **how))
     for token in (None, middle.next, middle.previous):
         service.jobs(page_size=20, token=token)
     pages = [sql.text for sql in statements if "ORDER BY taskservice_tasks.place" in sql.text]

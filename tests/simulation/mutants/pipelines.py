@@ -80,7 +80,7 @@ MUTANTS = [
     Mutant("a job is held for its parents", returning(parents, "unfinished", []), JOBS),
     Mutant("a held job is woken by its parent", returning(parents, "look_again"), JOBS),
     Mutant(
-        "a cancelled parent tells its children", wrapped(links, "on_job_ended", _ignore_cancelled_parents), 1_000_143
+        "a cancelled parent tells its children", wrapped(links, "on_job_ended", _ignore_cancelled_parents), 1_000_155
     ),
     Mutant("a cancelled parent cancels its children", _never_cancel_children, 1_000_019),
 ]

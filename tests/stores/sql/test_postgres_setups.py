@@ -116,8 +116,8 @@ def test_polls_read_only_the_rows_that_they_return(opened, postgresql_url, monke
     store, statements = opened(postgresql_url), []
     add(store, *(job(f"{number}", NOW - number, f"q{number % 3}") for number in range(3000)))
     run_sql(postgresql_url, "ANALYZE")
-    send = store._access._send
-    monkeypatch.setattr(store._access, "_send", lambda sql, **how: statements.append(sql) or send(sql, **how))
+    send = store._access._requests.send
+    monkeypatch.setattr(store._access._requests, "send", lambda sql, **how: statements.append(sql) or send(sql, **how))
     store.due({f"q{number}": 5 + number % 2 for number in range(1000)}, ["work"], NOW)
     store.occupied([f"waiting:q{number}" for number in range(1000)])
     store.earliest("q1", ["work"])
