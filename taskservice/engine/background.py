@@ -52,7 +52,7 @@ class Background:
         return [] if self._stop_by else [thread.name for thread in threads if not thread.is_alive()]
 
     def poke(self, queues: set[str]) -> None:
-        self.node.claimer.finder.hurry(queues)
+        self.node.claimer.finder.announce(queues)
         self._nudge()
 
     def stop(self, timeout: float | None) -> None:

@@ -65,3 +65,30 @@ def test_a_large_backlog_is_divided_with_a_node_that_has_just_started(service, m
     own = [hint for hint in hints if membership.owns("default", "work", hint.id)]
     assert count / 3 < len(own) < count * 2 / 3
     assert [hint for (hint,) in finder.backlogs["default"].calls] == (hints if takes_all else own)
+
+
+@on("sqlite")
+@pytest.mark.parametrize(("announced_after", "pause"), [(0, 0.1), (0.01, 0.1), (0.5, 0.02)])
+def test_a_job_that_is_found_just_before_it_is_announced_starts_no_brisk_polling(
+    service, monkeypatch, announced_after, pause
+):
+    context, monotonic = components(service).context, [100.0]
+    now = context.clock.micros()
+    found = [Due("t", "work", now, 0, now)]
+
+    def due(*arguments):
+        if found and not announced_after:
+            finder.announce({"default"})
+        return {"default": [found.pop()] if found else []}
+
+    monkeypatch.setattr(context.clock, "monotonic", lambda: monotonic[0])
+    monkeypatch.setattr(context.store, "due", due)
+    membership = Membership(context, True)
+    finder = Finder(context, membership, Estimates(context, membership), lambda: bool, is_paced=True)
+    finder.refresh([Queue("default")], now, 1, 0, ahead=True, hasty=True)
+    finder.backlogs["default"].calls.clear()
+    if announced_after:
+        monotonic[0] += announced_after
+        finder.announce({"default"})
+    finder.refresh([Queue("default")], now, 1, 0, ahead=True, hasty=True)
+    assert finder.next_poll() == pytest.approx(monotonic[0] + pause)

@@ -14,6 +14,7 @@ AHEAD = 100_000
 FEWEST_HINTS = 32  # that a poll asks for
 # While work arrives from other processes, a queue is polled this often, until none has for this long.
 _BRISK_POLL, _BRISK_FOR = 0.02, 3.0
+_ANNOUNCED_WITHIN = 0.05
 # A long backlog is kept without polling for as long as a quick node needs to get through it.
 _CALLS_A_SECOND, _LONGEST_PAUSE = 10_000, 30.0
 
@@ -51,6 +52,12 @@ class Backlog:
     def hurry(self) -> None:
         """This process knows that the queue has changed."""
         self._has_news = True
+
+    def announce(self) -> None:
+        """Work has been stored. If a poll found it just before this word came, that is no reason to poll briskly."""
+        if self._context.clock.monotonic() - self._surprised_at < _ANNOUNCED_WITHIN:
+            self._surprised_at = float("-inf")
+        self._is_routine = False  # the poll may still be going on
 
     def wants_poll(self, now: int, monotonic: float) -> bool:
         has_due = bool(self.calls) and self.calls[0][0].wake <= now + AHEAD

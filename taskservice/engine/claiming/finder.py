@@ -62,6 +62,12 @@ class Finder:
             if (ranked := self.ranked.get(name)) is not None:
                 ranked.hurry()
 
+    def announce(self, queues: Collection[str]) -> None:
+        """`hurry`, for work that a call has just stored. Safe from any thread."""
+        for backlog in filter(None, map(self.backlogs.get, queues)):
+            backlog.announce()
+        self.hurry(queues)
+
     def was_lone(self, queue: str) -> bool:
         """Whether the queue's last poll followed news and found one task, so that another at once would be wasted."""
         backlog = self.backlogs.get(queue)
