@@ -87,6 +87,10 @@ BOTH_LEASED = [Leased("t", 1, 205), Leased("t", 2, 200)]
         ([Fault("freeze", 110, 240, "a"), Leased("t", 1, 105), Leased("t", 2, 200)], False),
         ([Fault("freeze", 110, 240, "a"), *BOTH_LEASED], True),
         ([Fault("clock", 110, 240, "b", skew=True), *BOTH_LEASED], False),
+        ([Fault("freeze", 110, 240, "a"), Fault("clock", 203, 240, "a", skew=True), *BOTH_LEASED], False),
+        ([Fault("freeze", 110, 240, "a"), Fault("clock", 207, 240, "a", skew=True), *BOTH_LEASED], True),
+        ([Fault("freeze", 110, 240, "a"), Fault("clock", 203, 240, "b", skew=True), *BOTH_LEASED], True),
+        ([Fault("clock", 203, 240, "a", skew=True), *BOTH_LEASED], True),
     ],
 )
 def test_an_overlap_needs_a_lost_lease_or_a_wrong_clock(more, is_violation):

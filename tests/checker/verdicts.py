@@ -112,6 +112,9 @@ def _overlapped(story):
             both_leased = min(story.leased_at.get(old.token, -1), story.leased_at.get(run.token, -1)) >= run.at
             # Of two runs, the one with the lower token is the one that may have lost its lease.
             stale = min(old, run, key=attrgetter("token"))
+            # A suspend stops one of a node's clocks. If the other is then set back, a lost lease looks valid again.
+            if both_leased and story.had_fault(stale.node, run.at, story.leased_at[stale.token], skew=True):
+                both_leased = False
             if both_leased or not story.had_fault(stale.node, old.at, run.at):
                 yield run.slice, f"{run.node} started token {run.token} while {old.node} ran token {old.token}"
         running.append(run)
