@@ -97,6 +97,12 @@ def test_an_overlap_needs_a_lost_lease_or_a_wrong_clock(more, is_violation):
     assert verdicts(*OVERLAP, *more) == [("overlapped", 200)] * is_violation
 
 
+@pytest.mark.parametrize(("skewed", "is_violation"), [("c", False), ("d", True)])
+def test_a_third_nodes_clock_excuses_an_overlap_only_if_it_took_the_lease(skewed, is_violation):
+    events = [*run(100, 1, 100, 250, "lost"), *run(100, 2, 150, 160, node="c"), *run(200, 3, 200, 210, node="b")]
+    assert (("overlapped", 200) in verdicts(*events, Fault("clock", 140, 170, skewed, skew=True))) == is_violation
+
+
 def test_grace_lengthens_a_fault():
     assert verdicts(*OVERLAP, Fault("cut off", 10, 20, "a"), grace=80) == []
 

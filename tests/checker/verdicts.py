@@ -107,7 +107,9 @@ def _overlapped(story):
     for run in story.runs:
         running = [old for old in running if old.token not in story.ends or story.ends[old.token].at > run.at]
         for old in running:
-            if any(story.had_fault(node, old.at, run.at, skew=True) for node in (old.node, run.node)):
+            # A third node with a wrong clock may have ended the lease early, and finished before this run began.
+            takers = [other.node for other in story.runs if old.token < other.token < run.token]
+            if any(story.had_fault(node, old.at, run.at, skew=True) for node in (old.node, run.node, *takers[:1])):
                 continue
             both_leased = min(story.leased_at.get(old.token, -1), story.leased_at.get(run.token, -1)) >= run.at
             # Of two runs, the one with the lower token is the one that may have lost its lease.
