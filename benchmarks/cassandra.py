@@ -29,19 +29,20 @@ def bare(target, sizes):
 
 def lone_job(target, sizes):
     """Requests for a job's whole life, at one job a second from the node's own process, less what it sends idle."""
+    jobs = 2 * sizes.lone  # a minute, so that the idle time and the busy time each hold one round of the janitor
     [node] = target.spawn(1, _METERED)
     node.call("start")
     node.call("enqueue_each_second", 1)
     time.sleep(_CLOSED_AFTER)
     began = node.call("usage")
-    time.sleep(sizes.lone)
+    time.sleep(jobs)
     before = node.call("usage")
-    node.call("enqueue_each_second", sizes.lone)
+    node.call("enqueue_each_second", jobs)
     time.sleep(_CLOSED_AFTER)
     idle, busy = _since(began, before), _since(before, node.call("usage"))
-    _expect(node.call("commits")[0], sizes.lone + 1, "runs")
+    _expect(node.call("commits")[0], jobs + 1, "runs")
     return {
-        f"{name}_a_job": (busy[name] - idle[name] / idle["time"] * busy["time"]) / sizes.lone
+        f"{name}_a_job": (busy[name] - idle[name] / idle["time"] * busy["time"]) / jobs
         for name in ("requests", "lwts")
     }
 
