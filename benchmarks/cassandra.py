@@ -42,8 +42,7 @@ def lone_job(target, sizes):
     idle, busy = _since(began, before), _since(before, node.call("usage"))
     _expect(node.call("commits")[0], jobs + 1, "runs")
     return {
-        f"{name}_a_job": (busy[name] - idle[name] / idle["time"] * busy["time"]) / jobs
-        for name in ("requests", "lwts")
+        f"{name}_a_job": (busy[name] - idle[name] / idle["time"] * busy["time"]) / jobs for name in ("requests", "lwts")
     }
 
 
