@@ -19,8 +19,8 @@ def register(store: Store, requests: Sequence[Request], now: int) -> list[Regist
     if ranked := {request.queue for request in requests if request.definition.is_ranked}:
         mark_ranked(store, ranked)
     results = store_requests(store, [request for request in requests if request.definition.unique_key is None], now)
-    if len(results) < len(requests):
-        results |= store_unique(store, [request for request in requests if request.id not in results], now)
+    if keyed := [request for request in requests if request.definition.unique_key is not None]:
+        results |= store_unique(store, keyed, now)
     index_records(store, [result for result in results.values() if isinstance(result, Record)], now)
     return [results[request.id] for request in requests]
 

@@ -22,8 +22,10 @@ class Cleanup:
 
     def defer(self, deletions: Sequence[Request]) -> bool:
         """Says whether it took them. If not, the caller sends them."""
+        if not (self.is_expected and deletions):
+            return False
         rows = sum(len(request.statements) for request in (*self._waiting.copy(), *deletions[: _MOST_WAITING + 1]))
-        if takes := self.is_expected and rows <= _MOST_WAITING:
+        if takes := rows <= _MOST_WAITING:
             self._waiting.extend(deletions)
         return takes
 

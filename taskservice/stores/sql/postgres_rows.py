@@ -84,21 +84,9 @@ def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 
 def _row(id: str, old: Record | None, new: Record | None) -> Row:
-    rev = old.rev if old else None
+    start = action(old, new), old.rev if old else None, id.encode()
     if new is None or new is old:
-        return action(old, new), rev, id.encode(), *_NO_VALUES
+        return start + _NO_VALUES
     listing, place = new.listing
     queue, handler, wake = index_columns(new)
-    return (
-        UPDATE if old else INSERT,
-        rev,
-        id.encode(),
-        new.rev,
-        queue,
-        handler,
-        wake,
-        new.rank,
-        listing,
-        place,
-        encode(new),
-    )
+    return (*start, new.rev, queue, handler, wake, new.rank, listing, place, encode(new))

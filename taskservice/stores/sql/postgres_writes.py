@@ -108,10 +108,10 @@ def _plain_insert(table: Table, is_lone: bool) -> str:
 @cache
 def _lone_write(table: Table, action: int, is_joined: bool) -> str:
     """The commonest writes, for which starting the general statement would take longer than running it."""
-    name, columns, given = table.name, table.c.keys(), _fields(table)
     if action == INSERT:
-        insert = f"INSERT INTO {name} ({', '.join(columns)}) VALUES ({', '.join(given)}) ON CONFLICT DO NOTHING"
+        insert = f"{_plain_insert(table, True)} ON CONFLICT DO NOTHING"
         return f"WITH i AS ({insert} RETURNING 1) SELECT coalesce((SELECT '{WRITTEN}' FROM i), '{STALE}')"
+    name, columns, given = table.name, table.c.keys(), _fields(table)
     unchanged = _find(table, is_joined, given[0], f"{{{len(given)}}}::bigint")
     held = _at(f"(SELECT ctid {unchanged} FOR UPDATE SKIP LOCKED)", given[0])
     update = f"UPDATE {name} t SET ({', '.join(columns[1:])}) = ({', '.join(given[1:])})"
