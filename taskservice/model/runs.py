@@ -72,8 +72,12 @@ def mark_prefetched(record: Record) -> None:
 
 
 def needs_free_worker(record: Record) -> bool:
-    """A task whose last lease was lost may have killed its node. It is not prefetched, so that the next loss counts."""
-    return record.lease is not None or (bool(record.log) and record.log[-1].outcome == "lost")
+    """A task whose last lease was lost may have killed its node. It is not prefetched, so that the next loss counts.
+
+    One that was only prefetched may be prefetched once more, because a crash loses thousands of innocent ones.
+    """
+    was_lost = bool(record.log) and record.log[-1].outcome == "lost"
+    return was_lost or (record.lease is not None and (record.lease.started or not record.lease.prefetched))
 
 
 def is_held(record: Record) -> bool:

@@ -74,7 +74,7 @@ class Cluster:
             self.queues["limited"] = limited_queue(theme, random)
         if theme.batched:
             self.queues["batched"] = Queue("batched", batch_size=3, batch_wait=world.between(0.1, 1))
-        self.witness = Witness(world, self.queues, not theme.has_wrong_clocks, theme.graphs)
+        self.witness = Witness(world, self.queues, self.lease, not theme.has_wrong_clocks, theme.graphs)
         if theme.limits:
             self.witness.limits = Limits(world, self.witness, self.queues, self.lease, theme)
         self.server = Server(world, 8 if theme.rationed else random.choice([1, 2, 4]), self.witness.on_change)

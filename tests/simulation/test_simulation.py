@@ -77,6 +77,7 @@ def test_a_missing_safeguard_is_caught(mutant):
         pytest.param(8663, id="a purged task that is stored again and not acknowledged need not be listed"),
         pytest.param(9150, id="a suspended node whose clock is set back past the bound takes a lost lease for valid"),
         pytest.param(9490, id="a third node whose clock is past the bound ends a lease early"),
+        pytest.param(8640, id="a caller whose clock is past the bound ends a lease early"),
         pytest.param(8487, id="a sweep that was frozen ends no valid lease"),
     ],
 )

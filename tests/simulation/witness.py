@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from taskservice.engine.context import skew_bound
 from taskservice.model import pages, runs
 from taskservice.model.codec import decode
 from taskservice.model.registration import Request
@@ -29,8 +30,9 @@ class Call:
 
 
 class Witness:
-    def __init__(self, world, queues, trusts_clocks, graphs=False):
+    def __init__(self, world, queues, lease, trusts_clocks, graphs=False):
         self._world = world
+        self._lease = lease
         self._queues = queues
         self._events = []
         self.schedules = defaultdict(list)
@@ -206,6 +208,8 @@ class Witness:
         request = call.requests.get(id)
         if old is None:
             self._on_creation(new, call)
+        elif self._ends_lease_by_wrong_clock(old, new, call):
+            self.add(Excused(id, ("overlapped", "repeated"), old.current.slice, old.current.slice))
         if old and old.replacement and not new.replacement and call.kind == "cancel":
             # A replacement that was still waiting for a run to end goes with it, and has no line in the ledger.
             self.add(Committed(id, old.replacement.time, "cancelled", None))
@@ -234,6 +238,12 @@ class Witness:
                 self._triggered.update((id, slice) for slice in (span.first, span.last))
             if call.kind == "backfill" and span.generation == new.rev:
                 self.add(Excused(id, _AGAIN, span.first, span.last))
+
+    def _ends_lease_by_wrong_clock(self, old, new, call):
+        """A caller takes a lease for expired by its own clock. Past the skew bound, the guarantees allow an overlap."""
+        if old.lease is None or new.lease is not None or self.trusts_clocks:
+            return False
+        return self._world.now + skew_bound(self._lease) < old.lease.expiry <= call.now
 
     def _on_creation(self, new, call):
         created_at, self._created_at[new.id] = self._created_at.get(new.id), self._world.now
