@@ -9,6 +9,7 @@ from .api.ranges import SliceRange
 from .api.rate import Rate
 from .api.retry import Retry
 from .api.run import Fail, Run, Snooze, Window
+from .api.steps import Step, StepFailed
 from .api.task import Task
 from .api.views import Health, HistoryEntry, LeaseInfo, NodeInfo, Page, QueueStatus, RunProgress, Status, TaskState
 from .errors import LeaseLost, SchemaError, ServiceClosed, StoreError, TaskServiceError, UnknownTask
@@ -38,6 +39,8 @@ __all__ = [
     "SliceReport",
     "Snooze",
     "Status",
+    "Step",
+    "StepFailed",
     "StoreError",
     "Task",
     "TaskService",

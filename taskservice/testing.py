@@ -1,14 +1,15 @@
 """Tools for testing your own schedules and handlers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 from .api.checks import check_count, encode_json
+from .api.current import handler_argument
 from .api.run import Inputs, Run
 from .api.task import Task, spec_of
 from .engine.calls import NEVER, PASSED, Claim
-from .errors import LeaseLost
+from .engine.running.no_node import NoNode
 from .model.record import Attempt, Lease, Record
 from .model.spans import FOREVER, Reason
 from .timing.clock import Clock
@@ -44,24 +45,17 @@ class ManualClock(Clock):
         self._micros += duration_micros(delta, "delta", allow_zero=True)
 
 
-class _NoNode:
-    def __init__(self, stopping: bool) -> None:
-        self.stopping = stopping
+class TestRun(Run):
+    """A `Run` that can also stand in for `current_run()`, as a context manager."""
 
-    def checkpoint(self, claim: Claim, value: bytes) -> None:
-        """The claim keeps the value, and there is no store to write it to."""
+    __test__ = False  # pytest would collect it for its name
 
-    def succeed_in(self, claim: Claim, connection: object, result: bytes | None) -> "_Done":
-        if claim.has_lapsed():
-            raise LeaseLost(f"this run of task {claim.record.id!r} has lost its lease: roll back its transaction")
-        return _Done()
+    def __enter__(self) -> Self:
+        self._outer = handler_argument.set(self)
+        return self
 
-
-class _Done:
-    """A plain handler ignores it, and an async one awaits it."""
-
-    def __await__(self) -> Iterator[None]:
-        yield from ()
+    def __exit__(self, *_: object) -> None:
+        handler_argument.reset(self._outer)
 
 
 def make_run(
@@ -74,11 +68,15 @@ def make_run(
     saved: Any = None,
     cancelled: bool = False,
     stopping: bool = False,
-) -> Run:
+    steps: Mapping[str, Any] | None = None,
+) -> TestRun:
     """A `Run` to call a handler with in a unit test. It needs no service, and stores nothing.
 
     Each keyword sets the run's attribute of that name. `time_slice` defaults to now, or to the last boundary of a
-    recurring task. A cron task without a `tz` is in UTC.
+    recurring task. A cron task without a `tz` is in UTC. Inside `with make_run(...)`, `current_run()` returns it.
+
+    Steps run at once and only once, and a sleep takes no time. `steps` gives results by a step's name: a signal's
+    value, the children's results, or a result in place of calling the function. Give an exception to have it raised.
     """
     if not isinstance(task, Task):
         raise TypeError(f"task must be a Task, not {type(task).__name__}")
@@ -92,5 +90,5 @@ def make_run(
     record.lease = Lease("test", now, FOREVER)
     results: dict[str, bytes | None] = {id: encode_json(result, "a result") for id, result in (inputs or {}).items()}
     claim = Claim(record, Clock(), PASSED if cancelled else NEVER, Inputs(results=results))
-    claim.channel, claim.checkpoint = _NoNode(stopping), encode_json(saved, "saved")
-    return Run(claim)
+    claim.channel, claim.checkpoint = NoNode(stopping, steps or {}), encode_json(saved, "saved")
+    return TestRun(claim)

@@ -41,7 +41,7 @@ class Arguments:
         for name, value in given.items():
             parameter = self._parameter(name)
             try:
-                json, own_details = _encode(value, parameter.decoder)
+                json, own_details = encode_typed(value, parameter.decoder)
             except (TypeError, ValueError, msgspec.ValidationError) as error:
                 raise TypeError(f"job {self._job!r} cannot take this argument {name!r}: {error}") from None
             payload[name] = msgspec.Raw(json)
@@ -96,7 +96,7 @@ class Arguments:
         # Only the parameters': the return type may well be imported for type checkers alone.
         holder = type("Annotations", (), {"__annotations__": self._annotations()})
         generics = {each.__name__: each for each in getattr(self._function, "__type_params__", ())}
-        hints = get_type_hints(holder, _globals_of(self._function), generics, include_extras=True)
+        hints = get_type_hints(holder, globals_of(self._function), generics, include_extras=True)
         parameters = {}
         for name, parameter in self._signature.parameters.items():
             kind = hints.get(name, Any)
@@ -107,7 +107,7 @@ class Arguments:
             if parameter.kind in _VARIADIC:
                 kind = _VARIADIC[parameter.kind](kind)
             try:
-                parameters[name] = _Parameter(conversion.decoder(kind), _has_fields(msgspec.inspect.type_info(kind)))
+                parameters[name] = _Parameter(conversion.decoder(kind), has_fields_in(msgspec.inspect.type_info(kind)))
             except TypeError as error:
                 raise TypeError(f"job {self._job!r} cannot store its argument {name!r}: {error}") from None
         return parameters
@@ -117,8 +117,8 @@ class Arguments:
         return {each.name: each.annotation for each in parameters if each.annotation is not Parameter.empty}
 
 
-def _encode(value: Any, decoder: msgspec.json.Decoder[Any]) -> tuple[bytes, Details | None]:
-    """Read the argument back as a node would, and raise unless that gives the same value."""
+def encode_typed(value: Any, decoder: msgspec.json.Decoder[Any]) -> tuple[bytes, Details | None]:
+    """Read the value back as a node would, and raise unless that gives the same value."""
     if is_plain(value, "it", _MOST_LEVELS):
         json, found = write_json(value, "it"), None
         if (arrived := decoder.decode(json)) == value:
@@ -132,21 +132,21 @@ def _encode(value: Any, decoder: msgspec.json.Decoder[Any]) -> tuple[bytes, Deta
     return json, found
 
 
-def _has_fields(info: object) -> bool:
+def has_fields_in(info: object) -> bool:
     """Whether the type that `msgspec.inspect` describes holds a class with fields, a `TypedDict` or a model."""
     if isinstance(info, tuple):
-        return any(map(_has_fields, info))
+        return any(map(has_fields_in, info))
     if not isinstance(info, msgspec.inspect.Type):
         return False
     is_class = hasattr(info, "fields") or isinstance(info, msgspec.inspect.CustomType)
-    return is_class or _has_fields(msgspec.structs.astuple(info))
+    return is_class or has_fields_in(msgspec.structs.astuple(info))
 
 
-def _globals_of(function: Any) -> dict[str, Any]:
+def globals_of(function: Any) -> dict[str, Any]:
     """Where its annotations were written. It may be decorated, a partial, or an object with `__call__`."""
     function = inspect.unwrap(function)
     if isinstance(function, partial):
-        return _globals_of(function.func)
+        return globals_of(function.func)
     if not inspect.isroutine(function):
         function = inspect.unwrap(function.__init__ if inspect.isclass(function) else function.__call__)
     return getattr(function, "__globals__", {})

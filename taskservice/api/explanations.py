@@ -14,6 +14,9 @@ ReasonKind = Literal[
     "running",
     "failed",
     "upstream",
+    "sleeping",
+    "signal",
+    "children",
     "paused",
     "queue_paused",
     "rate_limit",
@@ -34,8 +37,8 @@ class Reason:
     """One step of an `Explanation`.
 
     Attributes:
-        kind: "not_due", "running", "failed", "upstream", "paused", "queue_paused", "rate_limit", "concurrency",
-            "no_handler", "no_node", "busy", "ended" or "unknown_task".
+        kind: "not_due", "running", "failed", "upstream", "sleeping", "signal", "children", "paused", "queue_paused",
+            "rate_limit", "concurrency", "no_handler", "no_node", "busy", "ended" or "unknown_task".
         text: A sentence for people. Its wording may change, so programs should go by `kind`.
         task_id: The task that it is about.
         time_slice: The slice that it is about. None for a task that is unknown.

@@ -1,10 +1,10 @@
 """`Run`: what a handler is given, and the exceptions with which it can answer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
 import msgspec
 
@@ -12,9 +12,15 @@ from ..model import timeline
 from ..model.record import Attempt, Progress, Record
 from ..model.spans import Reason, Span
 from ..timing.times import Duration, duration_micros, to_datetime, to_timedelta
+from .async_run import AsyncRun
 from .checks import encode_json
 from .ranges import SliceRange, slice_range
+from .retry import Retry
+from .step_runner import StepRunner, checked_call, checked_receive, checked_sleep, checked_work
 from .task import Task, task_of
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 _LONGEST_MESSAGE = 1000
 _LARGEST_AMOUNT = 2**63 - 1
@@ -104,6 +110,8 @@ class RunState(Protocol):
 
     def succeed_in(self, connection: object, result: bytes | None) -> Any: ...
 
+    def steps(self) -> StepRunner: ...
+
 
 class Run:
     """One attempt at one task for one time slice. The service makes these, and passes them to handlers."""
@@ -170,7 +178,7 @@ class Run:
 
     @property
     def attempt(self) -> int:
-        """Counts from 1. A `Snooze`, a run that a shutdown cut off, and a prefetched one that is lost do not count."""
+        """Counts from 1. A `Snooze`, a step's wait, a run that a shutdown cut off, and a lost prefetch do not count."""
         return self._state.attempt.count
 
     @property
@@ -213,9 +221,49 @@ class Run:
         After a commit the run has succeeded, with this `result`, whatever the handler does next. After a rollback the
         attempt has failed. If it raises `LeaseLost`, the transaction must be rolled back: let the error leave its
         block. `connection` is as in `TaskService.enqueue`; with an async one, await the call.
+        Inside a step, it is that step which succeeds, and the handler goes on.
         """
-        is_kept = result is not None and self._state.record.is_job
-        return self._state.succeed_in(connection, encode_json(result, "the result") if is_kept else None)
+
+        def succeed_run() -> Any:
+            is_kept = result is not None and self._state.record.is_job
+            return self._state.succeed_in(connection, encode_json(result, "the result") if is_kept else None)
+
+        return self._state.steps().succeed_in(connection, result, succeed_run)
+
+    def step(self, name: str, function: Callable[[*Args], T], /, *args: *Args, retry: Retry | None = None) -> T:
+        """Call `function(*args)` and store its result. When the handler starts again, this returns that at once.
+
+        The result must fit the function's return annotation, as a typed job's arguments do, in up to 256 KiB.
+        If the function raises, it is tried again on `retry`, by default the task's. After that, or at `Fail`, this
+        raises `StepFailed`. Each step of a run needs a name of its own.
+        """
+        result: T = self._state.steps().step(checked_work(name, function, args, retry))
+        return result
+
+    def sleep(self, name: str, length: Duration | datetime, /) -> None:
+        """Wait for a duration, counted from when this is first reached, or until a time. It holds no worker."""
+        self._state.steps().wait(checked_sleep(name, length))
+
+    def receive(self, name: str, /, *, signal: str | None = None, timeout: Duration | None = None) -> Any:
+        """Wait for a value from `service.send`, and return the oldest that is unread, as JSON values. For jobs only.
+
+        `signal` is the name that it is sent under, by default `name`. If none is sent within `timeout`, this raises
+        `TimeoutError`, now and on every later pass. By default it waits for ever.
+        """
+        return self._state.steps().wait(checked_receive(name, signal, timeout))
+
+    def call(self, name: str, tasks: Task | Iterable[Task], /, *, return_exceptions: bool = False) -> Any:
+        """Enqueue one job, or up to 10,000, and wait for all. Returns the result, or a list of them in order.
+
+        If one fails or is cancelled, this raises `StepFailed`; with `return_exceptions`, that is its result instead.
+        Cancelling this task cancels them.
+        """
+        return self._state.steps().wait(checked_call(name, tasks, return_exceptions))
+
+    @property
+    def aio(self) -> AsyncRun:
+        """The blocking methods as coroutines, for async handlers: `await run.aio.step(...)`."""
+        return AsyncRun(self._state.steps, self.checkpoint, self.succeed_in)
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Say how far the run is, for `get(id).progress`. It does not wait for the store, so any loop may call it.
@@ -243,3 +291,7 @@ def _amount(value: Any, name: str) -> int | float:
     if not 0 <= value <= _LARGEST_AMOUNT:
         raise ValueError(f"{name} must be from 0 to 2**63 - 1")
     return value  # type: ignore[no-any-return]
+
+
+def engine_side(run: Run) -> RunState:
+    return run._state

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 
 import msgspec
 
-from ..model import deadlines, jobs, runs, timeline, turns
+from ..model import deadlines, jobs, journals, runs, timeline, turns
 from ..model.record import Entry, Record
 from ..model.spans import Span
 from ..timing.times import optional_datetime, to_datetime, to_timedelta
@@ -121,7 +121,8 @@ class TaskState:
         paused: Whether it is paused. That does not change `status`.
         orphaned: It was declared in code, and no live node declares it now. `prune` cancels such tasks.
         next_slice: The next slice to run. None in a pause and after the last.
-        due: When it next needs a worker, which includes jitter and retry waits. None while it runs, or is a held job.
+        due: When it next needs a worker, which includes jitter and retry waits. None while it runs, is a held job,
+            or waits for a signal or for children with no time limit.
         lease: The run in progress, if any.
         owed: Past slices of a recurring task that have yet to succeed, oldest first.
         failed: Slices that are out of attempts, and run again only after `retry`.
@@ -359,12 +360,14 @@ def _due(record: Record, now: int) -> int | None:
     """A task in a pipeline also wakes to look at other tasks, which takes no worker."""
     if record.start_by is not None and record.paused:
         return None  # it wakes only to expire
-    if record.pipeline is None:
+    if record.pipeline is None and not journals.needs_follow_up(record):
         return record.wake
     if record.status != "live" or (record.is_job and runs.is_held(record)):
         return None
     try:
-        return runs.settle(msgspec.structs.replace(record, pipeline=None), min(now, record.rev)).wake
+        return runs.settle(
+            msgspec.structs.replace(record, pipeline=None, journals=(), abandoned=()), min(now, record.rev)
+        ).wake
     except ValueError:  # the schedule names a zone that this machine lacks, or makes no sense
         return record.wake
 

@@ -15,6 +15,7 @@ from django.tasks.signals import task_finished, task_started
 
 from ..api.checks import encode_json
 from ..api.run import Fail, PayloadMisfit, Run, Snooze
+from ..api.steps import Suspended
 from ..engine.running import log_relay
 from ..errors import StoreError
 from ..service import TaskService, operations
@@ -92,7 +93,7 @@ def _call(service: TaskService, result: Any) -> Any:
     try:
         value = results.plain(task.call(*context, *result.args, **result.kwargs))
         encode_json(value, "the return value")  # or the task would succeed, and seem to have returned None
-    except Snooze:
+    except (Snooze, Suspended):
         raise
     except BaseException as error:
         result.errors.append(results.task_error(type(error), "".join(format_exception(error))))

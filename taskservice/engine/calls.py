@@ -8,13 +8,16 @@ import msgspec
 
 from ..api.queues import Queue
 from ..api.run import Inputs
+from ..api.step_runner import StepRunner
 from ..errors import LeaseLost
 from ..model import checkpoints
 from ..model.limits import group_key
 from ..model.record import Attempt, Progress, Record
 from ..model.runs import Report
+from ..model.step_edits import StepWrite
 from ..stores.candidates import Candidate
 from ..timing.clock import Clock
+from .steps.requests import StepReply, StepRequest
 
 NOT_COMMITTED = "the handler called run.succeed_in, but that was not committed"
 _FROM_RECORD: Any = None  # the default of a field that `__post_init__` sets
@@ -45,6 +48,15 @@ class Channel(Protocol):
 
     def succeed_in(self, claim: "Claim", connection: object, result: bytes | None) -> Any: ...
 
+    def now(self) -> int:
+        """By the node's clock."""
+
+    def new_stepper(self, claim: "Claim") -> StepRunner: ...
+
+    def ask(self, claim: "Claim", request: StepRequest) -> StepReply: ...
+
+    def succeed_step_in(self, claim: "Claim", connection: object, write: StepWrite) -> Any: ...
+
 
 class Claim(msgspec.Struct, eq=False, gc=False):
     """The lease that this node holds on one attempt. A handler sees it through a `Run`.
@@ -64,11 +76,14 @@ class Claim(msgspec.Struct, eq=False, gc=False):
     saw_cancel: bool = False
     payload: Any = msgspec.UNSET
     cut_off: bool = False  # a shutdown has revoked it
-    channel: Channel | None = None  # set when the handler is called
-    started: int = 0  # likewise
+    channel: Channel | None = None  # set while the handler is called
+    started: int = 0  # set when it is called
+    queue: Queue | None = None  # likewise
     succeeds_itself: bool = False  # it has called `succeed_in`, so only the record says whether it succeeded
     progress: Progress | None = None
     checkpoint: bytes | None = None  # the last that this run has stored
+    stepper: StepRunner | None = None  # once the handler has used steps
+    steps_in_transaction: frozenset[int] = frozenset()  # those that have called `succeed_in` and not ended
 
     def __post_init__(self) -> None:
         record = self.record
@@ -93,6 +108,14 @@ class Claim(msgspec.Struct, eq=False, gc=False):
         if self.channel is None:
             raise LeaseLost(f"this run of task {self.record.id!r} has ended: roll back its transaction")
         return self.channel.succeed_in(self, connection, result)
+
+    def steps(self) -> StepRunner:
+        if self.channel is None:
+            raise LeaseLost(f"this run of task {self.record.id!r} has ended, so it can store nothing more")
+        if self.stepper is None:
+            new = self.channel.new_stepper(self)
+            self.stepper = self.stepper or new  # another thread of the handler may have come first
+        return self.stepper
 
     def saved(self) -> bytes | None:
         return self.checkpoint or checkpoints.find(self.record, self.attempt)

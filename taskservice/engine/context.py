@@ -1,8 +1,9 @@
 """What all parts of a node share."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from ..api.events import Listener
 from ..api.queues import Handler, Queue
@@ -17,6 +18,14 @@ from .cluster.stats import NodeStats
 POLL = 0.05
 # A step stops visiting queues after this long, to get back to its commits.
 VISITING_TIME = 0.1
+
+
+class Event(Protocol):
+    """A `threading.Event`, or its twin for simulated threads."""
+
+    def set(self) -> None: ...
+
+    def wait(self, timeout: float | None = None) -> object: ...
 
 
 @dataclass
@@ -40,6 +49,8 @@ class NodeContext:
     # No call starts after this, unless the pauses have been read again: `pause_queue` waits out a silent node so.
     pauses_valid: Deadline = NEVER
     stats: NodeStats = field(default_factory=NodeStats)
+    on_enqueued: Callable[[set[str]], None] = lambda _queues: None  # a run has added children to these queues
+    new_event: Callable[[], Event] = lambda: threading.Event()  # looked up late, because gevent may yet patch it
 
     def served(self) -> list[str]:
         only = self.only_queues

@@ -6,6 +6,7 @@ from ..api.queues import Queue
 from ..model import runs
 from ..model.record import Entry, Record
 from ..model.runs import Report
+from ..repository.pipelines import may_have_news
 from ..repository.successes import find_success
 from ..runtime.logs import about, log
 from .calls import NEVER, PASSED, Call, Claim, claim_type, ended_runs
@@ -118,7 +119,7 @@ class Leases:
                 self._reporter.entries(after.logged_since(before), after, call.queue, claim, call.error_of(claim))
             if after is None:
                 continue
-            if after.pipeline is not None or after.spans:
+            if after.spans or may_have_news(after):
                 to_follow_up.append(after)
             if after.lease is None or after.lease.node != context.node:
                 if after.wake is not None and after.wake <= now:

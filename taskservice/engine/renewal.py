@@ -121,7 +121,7 @@ class Renewer:
                 self._reporter.lease_lost(claim, "another node has taken it over")
         for id in wanted.keys() - changes.keys():
             _, claim, expiry = wanted[id]
-            if claim.succeeds_itself:
+            if claim.succeeds_itself or claim.steps_in_transaction:
                 # Its own transaction has locked the record, so no node can take it over. The extension is short
                 # enough that the next round looks again, as a rollback may leave a lease that has expired.
                 claim.deadline = context.deadline(min(expiry, now + int(context.lease * _WHILE_LOCKED)), now, monotonic)

@@ -20,6 +20,8 @@ _decode_record = msgspec.msgpack.Decoder(Record).decode
 
 
 def pack_record(record: Record) -> bytes:
+    if record.new_rows:
+        record = msgspec.structs.replace(record, new_rows=None)
     return pack(stored_part(record) if record.pages else record)
 
 

@@ -4,10 +4,11 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from . import jobs, spans, timeline, turns
+from . import jobs, journals, spans, timeline, turns
 from .record import Attempt, Backoff, Entry, Record
 from .runs import end_expired_lease, settle
 from .spans import FOREVER, Kind, Span
+from .step_records import Retried, Woken
 
 _NO_RETRY = Backoff(0, 0, 1, 0, 0)
 # Triggers this close together, as on a clock that stands still, count down from the first.
@@ -70,6 +71,8 @@ def undo_cancel(record: Record, before: Record, cancelled: Record, now: int) -> 
         token = before.lease.token if before.lease else None
         if not any(entry.token == token and entry.outcome == "succeeded" for entry in record.log):
             new.current = before.current
+    for journal in new.journals:
+        journals.wake(new, journal, now)  # the next pass enlists the children that were cancelled with it
     return settle(new, now)
 
 
@@ -81,6 +84,7 @@ def trigger(record: Record, now: int) -> Record | None:
         attempt = record.current
         new.current = replace(attempt, slice=min(attempt.slice, now), due=min(attempt.due, now), reason="triggered")
         new.paused = False
+        _end_waits(new, 0, 0, now)
         return settle(new, now)
     if not _reopen(new, now):
         return None
@@ -104,6 +108,7 @@ def trigger_slice(record: Record, slice: int, now: int) -> Record | None:
     if record.is_job or not _reopen(new, now) or (span := _take_slice(new, slice, now)) is None:
         return None
     new.spans = spans.add(new.spans, replace(span, kind="trigger", reason="triggered", due=0, held=False))
+    _end_waits(new, slice, span.generation, now)
     return settle(new, now)
 
 
@@ -121,7 +126,9 @@ def backfill(record: Record, first: int, last: int, now: int) -> Record | None:
     limits = last, now, new.definition.until, None if new.next is None else new.next - 1
     last = min(limit for limit in limits if limit is not None)
     _put_back_idle_attempt(new, first, last, now)
-    slices = spans.subtract(_past_slices(new, first, last), filter(_is_about_to_start, new.spans))
+    begun = journals.begun_slices(new)
+    starting = [part for span in new.spans if _is_about_to_start(span) for part in span.split(begun)[1]]
+    slices = spans.subtract(_past_slices(new, first, last), starting)
     if not slices:
         return None
     # Slices that hold up an ordered task go on doing so, and the whole range then runs in order.
@@ -168,6 +175,9 @@ def retry(record: Record, now: int) -> Record | None:
         )
     else:
         return None
+    for journal in record.journals:
+        if record.is_job or any(span.kind == "failed" and span.holds(journal.slice) for span in record.spans):
+            journals.append(new, journal, [Retried()])
     return settle(new, now)
 
 
@@ -182,6 +192,12 @@ def forget_slices(record: Record, now: int) -> Record | None:
     if new.status != "live":
         new.since = now
     return settle(new, now)
+
+
+def _end_waits(record: Record, slice: int, generation: int, now: int) -> None:
+    """End the sleeps of some work that has just been made due, and the waits of its steps for a retry."""
+    if (journal := journals.find(record, slice, generation)) and journal.has_steps:
+        journals.append(record, replace(journal, suspension=None), [Woken(now)])
 
 
 def _past_slices(record: Record, first: int, last: int) -> list[Span]:

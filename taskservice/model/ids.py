@@ -30,7 +30,12 @@ class Sequencer(ForkAware):
             return self._last
 
     def job_id(self, number: int) -> str:
-        return f"job-{number:015x}-{self._suffix}"
+        return job_id(number, self._suffix)
+
+
+def job_id(number: int, suffix: str) -> str:
+    """`number` is about the time of its creation, and `suffix` is 14 hexadecimal digits."""
+    return f"job-{number:015x}-{suffix}"
 
 
 def marker_id(id: str, time: int) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..timing.times import SECOND
-from . import links, spans, timeline, turns
+from . import journals, links, spans, timeline, turns
 from .record import TRIGGERED, Record
 from .schedule import Schedule
 from .spans import FOREVER, Ranges, Span
@@ -134,7 +134,9 @@ def to_refresh(record: Record, upstream: Record, changed: list[Span]) -> list[Sp
     """The slices of `record` that have started, and have an input among `changed`."""
     if not record.definition.refresh or record.status not in ("live", "completed"):
         return []
-    started = [span for span in timeline.timeline(record) if span.kind in _STARTED or span.attempts]
+    begun, started = journals.begun_slices(record), []
+    for span in timeline.timeline(record):
+        started += [span] if span.kind in _STARTED or span.attempts else span.split(begun)[0]
     return _fed_by(record, started, changed, timeline.timeline(upstream))
 
 

@@ -1,6 +1,6 @@
 """A job's timing: starting afresh, debouncing and expiry. These functions change a revised record in place."""
 
-from . import links
+from . import journals, links
 from .record import Attempt, Entry, Record, Replacement
 
 # A debounced job is due at most this many times `debounce` after the first call.
@@ -34,6 +34,8 @@ def start_afresh(record: Record, new: Replacement, now: int) -> None:
     record.rank = max(new.rank, record.rank + 1)
     record.status, record.since = "live", now
     record.result = record.result_dropped = record.misfit = None
+    if record.journals:
+        journals.start_afresh(record, keep_replacement=new is record.replacement)
     record.replacement, record.checkpoints = None, ()
     set_time(record, new.time)
     # A new stamp, because its parents may be about to drop the links of the job that ended.

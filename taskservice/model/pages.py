@@ -13,8 +13,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from . import journals
 from .record import Checkpoint, Link, Page, Record
 from .spans import Span
+from .step_records import Journal
 
 Items = tuple[Any, ...]
 
@@ -28,7 +30,11 @@ _DECODERS: dict[str, msgspec.msgpack.Decoder[Any]] = {
     "spans": _SPANS,
     "dependents": msgspec.msgpack.Decoder(tuple[tuple[str, Link], ...]),
     "checkpoints": msgspec.msgpack.Decoder(tuple[Checkpoint, ...]),
+    "journals": msgspec.msgpack.Decoder(tuple[Journal, ...]),
+    "signal_keys": msgspec.msgpack.Decoder(tuple[int, ...]),
 }
+# These items are large: a checkpoint as large as a payload, and a journal a few kilobytes.
+_SMALL_PAGES = {"checkpoints": 1, "journals": 4}
 
 
 def lay_out(old: Record | None, new: Record) -> None:
@@ -43,7 +49,7 @@ def lay_out(old: Record | None, new: Record) -> None:
             pages += before
         else:
             old_items = _items(old, name) if old and before else ()
-            size = 1 if name == "checkpoints" else PAGE_SIZE  # a checkpoint can be as large as a payload
+            size = min(_SMALL_PAGES.get(name, PAGE_SIZE), PAGE_SIZE)
             pages += _paged(name, size, _items(new, name), before, old_items)
     new.pages = tuple(pages)
 
@@ -75,6 +81,11 @@ def decode_page(page: Page, data: bytes) -> Items | None:
 
 def changed_rows(old: Record | None, new: Record | None) -> dict[int, bytes | None]:
     """The child rows to write together with `new`, by key. None deletes one."""
+    rows = _changed_pages(old, new)
+    return rows | journals.changed_rows(old, new) if (old and old.journals) or (new and new.journals) else rows
+
+
+def _changed_pages(old: Record | None, new: Record | None) -> dict[int, bytes | None]:
     before, after = old.pages if old else (), new.pages if new else ()
     if before == after:
         return {}
@@ -91,7 +102,8 @@ def changed_rows(old: Record | None, new: Record | None) -> dict[int, bytes | No
 
 def _is_long(record: Record) -> bool:
     dependents = len(record.pipeline.dependents) if record.pipeline else 0
-    return len(record.outcomes) + len(record.spans) + dependents > PAGE_SIZE or len(record.checkpoints) > 1
+    small = len(record.outcomes) + len(record.spans) + dependents + len(record.signal_keys)
+    return small > PAGE_SIZE or len(record.checkpoints) > 1 or len(record.journals) > 1
 
 
 def _paged(name: str, size: int, items: Items, old_pages: list[Page], old_items: Items) -> list[Page]:

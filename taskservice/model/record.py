@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from .limits import HOOKS, RANKED
 from .schedule import Schedule
 from .spans import Reason, Spans
+from .step_records import Caller, Children, Journal
 
 # A "marker" is all that is left of a task that `schedule_task` stored, once it has finished and been purged.
 Status = Literal["live", "completed", "failed", "cancelled", "corrupt", "marker"]
@@ -128,7 +129,7 @@ class Lease(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     prefetched: bool = False  # claimed without a free worker, so losing it spends no attempt unless it has `started`
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
+class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A line of the ledger: one attempt, or a range of slices that did not run."""
 
     slice: int
@@ -142,6 +143,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     reason: str | None = None
     last: int | None = None
     count: int | None = 1
+    journal: Journal | None = None  # the steps of a slice that has succeeded
 
 
 class Chunk(Struct, frozen=True, array_like=True, gc=False):
@@ -151,6 +153,7 @@ class Chunk(Struct, frozen=True, array_like=True, gc=False):
     logged: int
     older: int
     expires: int
+    journal_row: bytes | None = None  # in place of entries, for a slice's journal, under that row's key
 
 
 class Link(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -241,14 +244,21 @@ class Record(Struct, array_like=True, omit_defaults=True, gc=False):
     scheduled_for: int | None = None  # what `registration.scheduled_for` made of the call that stored it
     misfit: Misfit | None = None
     hook_lease: Lease | None = None  # held while `on_error` is called for a job's last failure, with that run's token
+    journals: tuple[Journal, ...] = ()
+    signal_keys: tuple[int, ...] = ()  # hashes of the keys that a job's signals were sent with
+    caller: Caller | None = None
+    abandoned: tuple[Children, ...] = ()  # children that are yet to be cancelled
     # Kept by the stores, which give out only records that are whole.
     pages: tuple[Page, ...] = ()
     lacks_pages: bool = False
+    # The rows that this revision adds to its journals, by key. They are written with the record, and not in it.
+    new_rows: dict[int, bytes] | None = None
 
     def revised(self, now: int) -> "Record":
         # Revisions follow the clock so that tokens keep rising when an id is purged and used again.
         new = replace(self)
         new.rev = now if now > self.rev else self.rev + 1
+        new.new_rows = None
         return new
 
     def add_entry(self, entry: Entry) -> None:

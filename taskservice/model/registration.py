@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from . import jobs, links, payloads, spans, timeline, turns
+from . import jobs, journals, links, payloads, spans, timeline, turns
 from .record import REPLAY, Backoff, Definition, Pipeline, Record, Replacement
 from .runs import end_expired_lease, settle
 
@@ -75,6 +75,7 @@ def debounce(record: Record, request: Request, now: int) -> Record | None:
         new.debounce_until = None  # it waits for a retry, and the new payload is new work
     time = min(request.time, new.debounce_until or request.time)
     jobs.start_afresh(new, replace(_replacement(request), time=time), now)
+    new.journals, new.signal_keys = record.journals, record.signal_keys  # it has no steps yet, but may have signals
     return settle(new, now)
 
 
@@ -89,6 +90,7 @@ def _replace_job(record: Record, request: Request, now: int) -> Record:
         return settle(new, now)
     new.replacement = replace(_replacement(request), after_cancel=record.is_run_cancelled)
     new.status = "live"
+    new.journals = tuple(journal for journal in new.journals if journal.generation != journals.REPLACEMENT)
     if record.lease.expiry <= now:
         end_expired_lease(new, now, _ALWAYS_RETRY)
     return settle(new, now)
@@ -154,6 +156,9 @@ def _update_job(record: Record, request: Request, now: int) -> Record | None:
         return None
     if record.lease and record.lease.expiry > now:
         return None  # its node runs the stored definition, so a new one would be shown and never run
+    is_other_work = request.handler != record.handler or not payloads.is_same_json(request.payload, record.payload)
+    if is_other_work and journals.has_steps(record):
+        return None  # its steps have done part of the stored work, so it counts as running
     untried = record.current is None or (record.current.count == 0 and not record.logged)
     moved = untried and request.exact_time and (record.current is None or record.current.slice != request.time)
     if not moved and _same(record, request, request.definition):
@@ -170,7 +175,7 @@ def _update_job(record: Record, request: Request, now: int) -> Record | None:
     elif (expires := new.definition.expires) != record.definition.expires:
         has_started = record.start_by is None and not jobs.is_untried(new)
         new.start_by = None if expires is None or has_started else new.current.slice + expires
-    if new.handler != record.handler or not payloads.is_same_json(new.payload, record.payload):
+    if is_other_work:
         new.checkpoints = ()
     return settle(new, now)
 

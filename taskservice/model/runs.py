@@ -6,9 +6,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from . import checkpoints, deadlines, jobs, links, misfits, timeline, turns
-from .record import Attempt, Backoff, Entry, Lease, Progress, Record
+from . import checkpoints, deadlines, jobs, journals, links, misfits, timeline, turns
+from .record import Attempt, Backoff, Entry, Lease, Outcome, Progress, Record
 from .spans import FOREVER
+from .step_records import UNTIL_WOKEN, Suspension
 
 YIELD_AFTER = 1000
 # Ranks from here up go last among the tasks that are due together.
@@ -21,11 +22,14 @@ _LOST_PREFETCHED = "LeaseLost: the node died, froze or stopped while the task wa
 _CUT_OFF = "LeaseLost: the node shut down before the run ended"
 
 
+Ending = Literal["succeeded", "failed", "fatal", "snoozed", "suspended", "misfit", "interrupted", "unstarted"]
+
+
 class Report(Struct, gc=False):
     """How a claim ended."""
 
     token: int
-    kind: Literal["succeeded", "failed", "fatal", "snoozed", "misfit", "interrupted", "unstarted"]
+    kind: Ending
     started: int = 0
     duration: int = 0
     error: str | None = None
@@ -35,6 +39,7 @@ class Report(Struct, gc=False):
     progress: Progress | None = None
     cut_off: bool = False  # by a shutdown
     result_dropped: str | None = None  # why the result of a success cannot be stored
+    suspension: Suspension | None = None
 
 
 # Marks in a revised record what must wait for other tasks at a given time.
@@ -178,12 +183,17 @@ def settle(record: Record, now: int) -> Record:
         record.wake = wake if wake is None or wake > record.not_before else record.not_before
         if record.next is None and all(span.kind == "failed" for span in record.spans):
             record.status, record.since = "completed", now
+    if record.wake is not None and record.wake >= UNTIL_WOKEN:
+        record.wake = None
     if record.pipeline is not None:
         _settle_pipeline(record, now)
     if record.start_by is not None and record.status == "live" and not record.lease:
         record.wake = record.start_by if record.wake is None else min(record.wake, record.start_by)
     if record.checkpoints:
         checkpoints.drop_finished(record)
+    if record.journals or record.caller or record.abandoned:
+        journals.drop_finished(record)
+        journals.wake_for_follow_up(record, now)
     if record.hook_lease is not None:
         if record.status == "failed":
             record.wake = record.hook_lease.expiry
@@ -243,9 +253,13 @@ def _trimmed(record: Record, now: int) -> Record:
     new = record.revised(now)
     log = record.log
     # The length varies between tasks, so that a burst does not archive all at once.
-    if log and (len(log) >= 32 if record.is_job else len(log) >= 4 + record.rank % 8 or log[-1].error):
+    if log and (len(log) >= 32 if record.is_job else len(log) >= 4 + record.rank % 8 or _is_large(log[-1])):
         new.log, new.archived = (), record.rev
     return new
+
+
+def _is_large(entry: Entry) -> bool:
+    return entry.error is not None or entry.journal is not None
 
 
 def _lease_next(record: Record, node: str, now: int, expiry: int) -> None:
@@ -259,6 +273,8 @@ def _lease_next(record: Record, node: str, now: int, expiry: int) -> None:
         record.current = replace(record.current, count=record.current.count + 1)
         record.lease = Lease(node, record.rev, expiry)
         record.since = now
+        if record.journals:
+            journals.end_suspension(record, record.current)
 
 
 def _end_lease(record: Record, report: Report, now: int, retry: Backoff) -> None:
@@ -302,7 +318,8 @@ def _record_outcome(record: Record, report: Report, now: int, retry: Backoff) ->
     record.lease = None
     line = (report.started, lease.node, attempt.count, report.token, report.duration)
     if kind == "succeeded":
-        record.add_entry(Entry(attempt.slice, "succeeded", *line))
+        journal = journals.end_slice(record, attempt) if record.journals and not record.is_job else None
+        record.add_entry(Entry(attempt.slice, "succeeded", *line, journal=journal))
         if record.definition.schedule is None:
             record.status, record.since, record.result = "completed", now, report.result
             record.result_dropped = report.result_dropped
@@ -319,6 +336,11 @@ def _record_outcome(record: Record, report: Report, now: int, retry: Backoff) ->
     elif kind == "snoozed":
         record.add_entry(Entry(attempt.slice, "snoozed", *line, reason=report.reason))
         _put_off(record, attempt, now + report.delay)
+    elif report.suspension is not None:
+        # A step's failed attempt is a fault like any other, but it is the step that has spent the attempt.
+        outcome: Outcome = "snoozed" if report.error is None else "failed"
+        record.add_entry(Entry(attempt.slice, outcome, *line, report.error, report.reason))
+        _put_off(record, attempt, journals.suspend(record, attempt, report.suspension, now))
     elif kind == "misfit":
         if record.misfit is None:  # one line stands for all the refusals of the next hour
             record.add_entry(Entry(attempt.slice, "snoozed", *line, reason=f"{report.reason}; left to another node"))
@@ -356,20 +378,21 @@ def _after_fault(record: Record, attempt: Attempt, lost: bool, for_good: bool, n
         if for_good or not lost or attempt.lost >= _MOST_LOSSES:
             record.current = None
             own = record.definition.retry
-            retry_at = now + _retry_wait(record, own, attempt) if own and attempt.count <= own.times else None
+            retry_at = now + retry_wait(own, record.id, attempt.count) if own and attempt.count <= own.times else None
             turns.after_failure(record, attempt, for_good, now, None if for_good else retry_at)
     elif for_good:
         record.status, record.since = "failed", now
     elif not lost:
-        wait = _retry_wait(record, record.definition.retry or retry, attempt)
+        wait = retry_wait(record.definition.retry or retry, record.id, attempt.count)
         record.current = replace(attempt, due=max(now + wait, attempt.slice))
 
 
-def _retry_wait(record: Record, retry: Backoff, attempt: Attempt) -> int:
+def retry_wait(retry: Backoff, id: str, attempts: int) -> int:
+    """The wait after so many failed attempts. `id` seeds the jitter."""
     try:
-        wait = min(retry.wait * retry.factor ** (attempt.count - 1), retry.cap)
+        wait = min(retry.wait * retry.factor ** (attempts - 1), retry.cap)
     except OverflowError:
         wait = retry.cap if retry.wait else 0
     # Leave room below the cap, or jobs that reach it would all come back at one instant.
     wait = min(wait, max(retry.cap / (1 + retry.jitter), retry.wait))
-    return int(min(wait * (1 + retry.jitter * turns.fraction(record.id, attempt.count)), retry.cap))
+    return int(min(wait * (1 + retry.jitter * turns.fraction(id, attempts)), retry.cap))

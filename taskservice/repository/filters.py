@@ -5,12 +5,9 @@ from dataclasses import dataclass
 
 from ..api.checks import check_name
 from ..model.record import Record
+from ..model.tracebacks import error_class
 from ..stores.protocols import Archive
 from .paging import walk_ledger
-
-_CHAINED = re.compile(r"\n\n(?:The above exception was the direct cause|During handling of the above exception).*\n\n")
-# Frames are indented, and an exception group's own lines are behind a bar. The line after a cut is a fragment.
-_CLASS_LINE = re.compile(r"(?<!\[\.\.\.\]\n)^(?:  \| )?([\w.<>]+)(?::|$)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -43,9 +40,3 @@ def checked_filter(handler: str | None, group: str | None, error: str | None) ->
         None if group is None else check_name(group, "group"),
         error,
     )
-
-
-def error_class(traceback: str) -> str:
-    """The class of the exception that ended a run, with its module if it has one. Its causes do not count."""
-    found = _CLASS_LINE.search(_CHAINED.split(traceback)[-1])
-    return found[1] if found else ""

@@ -34,7 +34,11 @@ class LedgerToken(Struct, array_like=True, tag="l", forbid_unknown_fields=True):
     before: _Number
 
 
-Token = TypeVar("Token", ListingToken, LedgerToken)
+class StepToken(Struct, array_like=True, tag="t", forbid_unknown_fields=True):
+    place: _Number
+
+
+Token = TypeVar("Token", ListingToken, LedgerToken, StepToken)
 _FIRST_PAGE, _LAST_PAGE = ListingToken(0, "", False), ListingToken(2**62, "", True)
 
 

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from ..model import ancestors, edits, inputs, links, parents
+from ..model import ancestors, edits, inputs, journals, links, parents
 from ..model.inputs import Wait
 from ..model.record import Link, Record
 from ..model.runs import settle
 from ..stores.protocols import Records, Store
 from ..stores.transactions import outside_of
+from . import children
 from .indexes import UNKNOWN_UPSTREAMS, WITH_DEADLINES
 
 # By upstream task, then by dependent.
@@ -20,7 +21,13 @@ _RECORDS_A_WRITE = 2000
 
 def needs_index(record: Record) -> bool:
     """Whether `index_records` has anything to do for it."""
-    return bool(record.pipeline or record.definition.after or not record.is_job) and record.status != "marker"
+    is_linked = record.pipeline or record.definition.after or record.abandoned
+    return bool(is_linked or not record.is_job) and record.status != "marker"
+
+
+def may_have_news(record: Record) -> bool:
+    """Whether `deliver` may have anything to do for it. It is quick to say no, which it does for most records."""
+    return bool(record.pipeline or record.caller or record.abandoned or record.journals)
 
 
 def index_records(store: Store, records: Sequence[Record], now: int, *, skip_locked: bool = False) -> set[str]:
@@ -33,7 +40,7 @@ def index_records(store: Store, records: Sequence[Record], now: int, *, skip_loc
         return unlinked
     named = {id for record in records if record.status == "live" for id in record.definition.after}
     recurring = [record for record in records if not record.is_job]
-    touched = [record for record in records if record.pipeline]
+    touched = [record for record in records if may_have_news(record)]
     if named:
         dependents = [record for record in records if record.definition.after]
         upstreams, unlinked = _link_new(store, dependents, sorted(named), now, skip_locked)
@@ -88,30 +95,39 @@ def write_waits(
     return written
 
 
-def deliver(store: Records, records: Iterable[Record], now: int, skip_locked: bool = False) -> list[Record]:
-    """Deliver the notices that are due, and those that this causes. Returns the dependents that were told."""
+def deliver(store: Store, records: Iterable[Record], now: int, skip_locked: bool = False) -> list[Record]:
+    """Deliver the notices and the outcomes of children that are due, and those that this causes.
+
+    Returns the tasks that were told.
+    """
     if outside_of(store):
         return []  # it would lock the dependents until the transaction ends. A node delivers them after that
     told: list[Record] = []
-    senders = [record for record in records if links.is_notice_due(record, now)]
-    while senders:
-        dependents = _tell_dependents(store, senders, now, skip_locked)
-        told += dependents
-        senders = [record for record in dependents if record.is_job and links.is_notice_due(record, now)]
+    level = list(records)
+    while level:
+        senders = [record for record in level if links.is_notice_due(record, now)]
+        reached = _tell_dependents(store, senders, now, skip_locked) if senders else []
+        if unfinished := list(filter(journals.needs_follow_up, level)):
+            reached += children.follow_up(store, unfinished, now, skip_locked)
+        told += reached
+        level = list({record.id: record for record in reached if record.is_job}.values())
     return told
 
 
-def cancel_children(store: Records, forgotten: Iterable[Record], now: int) -> None:
-    """After deleting failed jobs. If this is never reached, each child finds out by itself."""
-    children = {id: job.id for job in forgotten if job.is_job for id in links.pipeline_of(job).dependents}
+def cancel_children(store: Store, forgotten: Sequence[Record], now: int) -> None:
+    """After deleting failed jobs. If this is never reached, each job that is after one finds out by itself."""
+    for job in forgotten:
+        if calls := [call for journal in job.journals for call in journal.calls]:
+            deliver(store, children.cancel_calls(store, job.id, calls, now)[0], now)
+    parent_of = {id: job.id for job in forgotten if job.is_job for id in links.pipeline_of(job).dependents}
 
     def decide(id: str, record: Record | None) -> Record | None:
-        if record is None or children[id] not in _named_by(record):
+        if record is None or parent_of[id] not in _named_by(record):
             return None
-        return edits.cancel(record, now, parents.ended_by(children[id], "forgotten"))
+        return edits.cancel(record, now, parents.ended_by(parent_of[id], "forgotten"))
 
-    if children:
-        deliver(store, filter(None, (after for _, after in store.change(list(children), decide).values())), now)
+    if parent_of:
+        deliver(store, filter(None, (after for _, after in store.change(list(parent_of), decide).values())), now)
 
 
 def still_needed(store: Records, records: Sequence[Record]) -> set[str]:

@@ -4,6 +4,7 @@ from ..errors import LeaseLost
 from ..model import runs
 from ..model.record import Backoff, Entry, Record
 from ..model.runs import Report
+from ..model.step_edits import StepWrite, store_step
 from ..stores.protocols import Archive, Records
 
 _UNUSED_RETRY = Backoff(0, 0, 1, 0, 0)
@@ -22,6 +23,19 @@ def write_success(store: Records, id: str, report: Report, now: int) -> None:
         raise LeaseLost(
             f"this run of task {id!r} has lost its lease, was cancelled or has already succeeded, "
             "so its transaction cannot commit"
+        )
+
+
+def write_step_success(store: Records, id: str, token: int, write: StepWrite, now: int) -> None:
+    """Like `write_success`, for one step."""
+
+    def decide(_: str, record: Record | None) -> Record | None:
+        return None if record is None or record.is_run_cancelled else store_step(record, token, write, now)
+
+    before, after = store.change([id], decide)[id]
+    if after is before:
+        raise LeaseLost(
+            f"this run of task {id!r} has lost its lease or was cancelled, so its transaction cannot commit"
         )
 
 

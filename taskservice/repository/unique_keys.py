@@ -7,7 +7,7 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Struct
 
-from ..model import jobs, registration
+from ..model import jobs, journals, registration
 from ..model.codec import pack
 from ..model.record import Record
 from ..model.registration import Request
@@ -249,8 +249,11 @@ def _join_waiting(
 
 
 def _waits(record: Record, now: int) -> bool:
-    """An expired job will never run, although no node may have cancelled it yet."""
-    return record.lease is None and not jobs.has_expired(record, now)
+    """An expired job will never run, although no node may have cancelled it yet.
+
+    One that is between two steps counts as running, because its earlier steps have not seen what has happened since.
+    """
+    return record.lease is None and not jobs.has_expired(record, now) and not journals.has_steps(record)
 
 
 def _has_key(record: Record, request: Request) -> bool:

@@ -242,6 +242,7 @@ class Admin:
             # One that has been replaced or retried since it was read may no longer match.
             return _is_dead(record) and check(record) and (not only or read[record.id] == (record.rank, record.logged))
 
+        deliver(store, dead, self._clock.micros())  # a child's caller may not have its outcome yet
         leave_markers(store, filter(still_applies, dead), self._clock.micros())
         deleted = delete_tasks(store, dead, still_applies)
         kept = store.read(list(read)) if deleted < len(dead) else {}

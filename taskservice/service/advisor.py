@@ -5,6 +5,7 @@ from contextlib import suppress
 from ..engine.cluster.membership import read_reports
 from ..engine.context import NodeContext
 from ..errors import StoreError
+from ..model.journals import has_steps
 from ..model.payloads import is_same_task
 from ..model.record import Record
 from ..model.registration import Request
@@ -54,7 +55,8 @@ def _surprise(request: Request, stored: Record, now: int) -> str | None:
         return None
     remedy = "use enqueue(task, replace=True)"
     if differs:
-        return f"is {stored.state}, so it keeps its stored definition, and the new one will not run; {remedy}"
+        state = "between two steps" if stored.state == "waiting" and has_steps(stored) else stored.state
+        return f"is {state}, so it keeps its stored definition, and the new one will not run; {remedy}"
     if stored.state in ("failed", "cancelled"):
         return f"is {stored.state}, so it will not run; {remedy}"
     attempt = stored.current

@@ -26,6 +26,7 @@ from .node_runner import NodeRunner
 from .queue_admin import QueueAdmin
 from .reader import Reader
 from .registry import Registry
+from .steps import StepService
 
 # At the end of the process, runs in progress get this long. Writes in flight are always finished.
 _EXIT_TIMEOUT = 10.0
@@ -45,6 +46,8 @@ class Components(ForkAware):
         self.registry = Registry(self.context)
         self.reader = Reader(self.context, self.connection, self._finish_writes)
         self.admin = Admin(clock, self.connection, self.reader, self._finish_writes, self._poke, self._decide_start)
+        self.steps = StepService(clock, self.connection, self.reader, self._finish_writes, self._poke)
+        self.context.on_enqueued = self._serve_children
         self.queue_admin = QueueAdmin(self.context, self.connection, lambda: self.runner.reread_queues())
         self._set_up_process()
         self.watch_forks()
@@ -96,6 +99,10 @@ class Components(ForkAware):
 
     def _poke(self, queues: set[str]) -> None:
         self.runner.poke(queues)
+
+    def _serve_children(self, queues: set[str]) -> None:
+        self.registry.know_queues(queues)
+        self._poke(queues)
 
     def _decide_start(self, record: Record) -> bool:
         return self.runner.decide_start(record)

@@ -18,6 +18,7 @@ from ..api.options import JobOptions, ScheduleOptions
 from ..api.queues import ErrorHook, configured_queue
 from ..api.rate import Rate
 from ..api.retry import Retry
+from ..api.steps import Step
 from ..api.task import Task
 from ..api.views import Health, HistoryEntry, JobStatus, Page, Status, TaskState
 from ..repository.filters import checked_filter
@@ -360,6 +361,27 @@ class TaskService:
         """
         return self._parts.client.outcome(id)
 
+    @overload
+    def send(
+        self, id: str, signal: str, value: Any = None, *, key: str | None = None, connection: None = None
+    ) -> bool: ...
+
+    @overload
+    def send(self, id: str, signal: str, value: Any = None, *, key: str | None = None, connection: object) -> Any: ...
+
+    @_entry_point
+    def send(
+        self, id: str, signal: str, value: Any = None, *, key: str | None = None, connection: object = None
+    ) -> Any:
+        """Give a job a value for `run.receive`, up to 256 KiB of JSON. False if the job has ended.
+
+        It is durable when this returns, and is kept until the job reads it. A job holds up to 1,000 unread signals.
+        A second signal with the same name and `key` is dropped, so a webhook that repeats itself does no harm.
+        It raises `UnknownTask` for an unknown id, and `ValueError` for a recurring task.
+        With `connection`, as in `enqueue`, it takes effect at the commit.
+        """
+        return self._parts.steps.send(id, signal, value, key, connection)
+
     # Control
 
     @_entry_point
@@ -416,7 +438,7 @@ class TaskService:
         """Run now: an extra slice of a recurring task, even a paused one, or a waiting job. Returns the slice.
 
         With `time_slice`, run that owed, failed or held slice instead; inputs that it lacks are in `run.missing`.
-        A job still waits for its parents.
+        A job still waits for its parents. A sleep ends early, but not a wait for a signal or for children.
         """
         return self._parts.admin.trigger(id, time_slice)
 
@@ -448,13 +470,21 @@ class TaskService:
         group: str | None = None,
         error: str | None = None,
         progress: Progress | None = None,
+        from_step: str | None = None,
     ) -> int:
         """Give failed jobs and failed slices a new set of attempts, and return how many tasks that was.
 
         Give an `id`, or `all=True` with an optional `queue` and the filters of `jobs`.
         `progress` is called with the running total.
         A slice that still has attempts left is owed, not failed, and is not affected.
+        Finished steps do not run again. With `from_step`, a job that has ended in any way forgets that step and
+        those that started after it, gets back the signals that they read, and runs with a new `run.key`.
         """
+        if from_step is not None:
+            if id is None or all or (queue, handler, group, error) != (None,) * 4:
+                raise ValueError("from_step is for one job: give its id, and no filter")
+            self._parts.steps.rewind(id, from_step)
+            return 1
         return self._parts.admin.retry(id, all, queue, checked_filter(handler, group, error), progress)
 
     @_entry_point
@@ -562,6 +592,17 @@ class TaskService:
         The first page also shows what is running or owed. Entries older than the retention are gone.
         """
         return self._parts.reader.history(id, time_slice, page_size, token)
+
+    @_entry_point
+    def steps(
+        self, id: str, time_slice: datetime | None = None, *, page_size: int = 50, token: str | None = None
+    ) -> Page[Step]:
+        """A page of the steps of a job or of one slice, in the order in which they started.
+
+        The default slice is the oldest that has begun its steps, or else the last that has succeeded.
+        A job's steps are kept as long as the job, and those of a slice that has succeeded for the retention.
+        """
+        return self._parts.steps.page(id, time_slice, page_size, token)
 
     @_entry_point
     def slices(self, id: str, start: datetime, end: datetime) -> SliceReport:

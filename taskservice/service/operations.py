@@ -25,6 +25,7 @@ from ..stores.protocols import Store
 from ..timing.times import to_micros
 from .admin import Admin
 from .components import Components
+from .steps import StepService
 
 
 class Operations:
@@ -147,6 +148,11 @@ class Operations:
     def admin(self) -> Admin:
         """Bulk edits, and the plans by which a person confirms them."""
         return self._parts.admin
+
+    @property
+    def steps(self) -> StepService:
+        """Unread signals, and what running a job again from a step would forget."""
+        return self._parts.steps
 
     def replace_job(self, task: Task, time: datetime) -> Task | None:
         """`enqueue(task, replace=True).run()`, at a time in place of after a delay."""

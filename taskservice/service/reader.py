@@ -22,6 +22,7 @@ from ..engine.context import NodeContext
 from ..errors import UnknownTask, did_you_mean
 from ..model.record import CORRUPT, ENDED, OWING, RECURRING, Entry, Record, job_listing
 from ..model.spans import Span
+from ..model.step_records import UNTIL_WOKEN
 from ..repository.filters import Filter
 from ..repository.paging import (
     MAX_PAGE_SIZE,
@@ -103,6 +104,11 @@ class Reader:
         found = list(islice(lines, size + 1))
         following = write_token(found[size][1]) if len(found) > size else None
         return Page(pending + [history_entry(entry) for entry, _ in found[:size]], following)
+
+    def ledger(self, record: Record, slice: int | None) -> Iterator[Entry]:
+        """Newest first: all of it, or the entries about one slice."""
+        lines = walk_ledger(self._connection.store, record, self._context.clock.micros())
+        return (entry for entry, _ in (lines if slice is None else _lines_about(lines, slice)))
 
     def slices(self, id: str, start: datetime, end: datetime) -> SliceReport:
         first, last = period_micros(start, end)
@@ -205,6 +211,8 @@ def _why_owed(record: Record, span: Span) -> str:
         return "paused"
     if span.held:
         return "held until its inputs are settled"
+    if span.due == UNTIL_WOKEN:
+        return "waits for its children"
     if span.due:
         return f"not before {utc_text(span.due)}"
     return "an input has changed; no node has started it yet" if span.reason == "refresh" else _WHY_OWED[span.kind]

@@ -2,20 +2,25 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from weakref import WeakSet
 
 from reactivex import Observable, abc
 from reactivex.disposable import Disposable
 
+from ..api.current import handler_argument
+from ..api.run import Run, engine_side
 from ..api.views import TaskState
 from ..engine.context import POLL
 from ..engine.running.pool import give_up_place
-from ..errors import SchemaError, ServiceClosed, StoreError, UnknownTask
+from ..errors import LeaseLost, SchemaError, ServiceClosed, StoreError, UnknownTask
 from ..model.record import Record
 from ..runtime.threads import new_thread
 from ..stores.protocols import Store
 from .observables import Awaitable, Notifier, guarded, is_waiting
+
+_CUT_OFF = "its node is stopping, and the job that it waits for is not running"
 
 
 class Watcher:
@@ -29,6 +34,7 @@ class Watcher:
         self._closed = threading.Event()
         self._observers: dict[abc.ObserverBase[TaskState], str] = {}
         self._waiters: WeakSet[abc.ObserverBase[TaskState]] = WeakSet()
+        self._runs: dict[abc.ObserverBase[TaskState], list[Run]] = {}  # those whose handlers are the waiters
         self._thread: threading.Thread | None = None
 
     def outcome(self, id: str) -> Observable[TaskState]:
@@ -45,6 +51,8 @@ class Watcher:
                 self._observers[observer] = id
                 if is_waiting.get():
                     self._waiters.add(observer)
+                    if (argument := handler_argument.get()) is not None:
+                        self._runs[observer] = argument if isinstance(argument, list) else [argument]
             end_wait = give_up_place() if is_waiting.get() else None
             return Disposable(partial(self._remove, observer, end_wait))
 
@@ -58,6 +66,7 @@ class Watcher:
     def _remove(self, observer: abc.ObserverBase[TaskState], end_wait: Callable[[], None] | None = None) -> None:
         with self._lock:
             self._observers.pop(observer, None)
+            self._runs.pop(observer, None)
         if end_wait:
             end_wait()
 
@@ -81,7 +90,18 @@ class Watcher:
             for observer, id in watched.items():
                 if result := self._result(id, records.get(id), is_last_look):
                     self._finish(observer, result)
+                elif records[id].state == "waiting":
+                    self._cut_off_if_stopping(observer)
             self._closed.wait(max(POLL, len(watched) / 2000))
+
+    def _cut_off_if_stopping(self, observer: abc.ObserverBase[TaskState]) -> None:
+        """A draining node starts no job, so if it is the only one, a handler that waits for a job would never end."""
+        runs = self._runs.get(observer, [])
+        if runs and runs[0].stopping:
+            for run in runs:
+                with suppress(LeaseLost):  # the run has just ended
+                    engine_side(run).steps().cut_off(_CUT_OFF)
+            self._finish(observer, ServiceClosed(f"this run is cut off, at no cost in attempts: {_CUT_OFF}"))
 
     def _result(self, id: str, record: Record | None, is_last_look: bool) -> TaskState | Exception | None:
         if record is None:

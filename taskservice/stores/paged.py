@@ -55,7 +55,7 @@ class PagedRecords(ABC):
     ) -> dict[str, Change]: ...
 
     @abstractmethod
-    def _child_rows(self, id: str, keys: Sequence[int]) -> dict[int, bytes]:
+    def child_rows(self, id: str, keys: Sequence[int]) -> dict[int, bytes]:
         """Those that exist."""
 
     def read(self, ids: Sequence[str]) -> dict[str, Record]:
@@ -125,7 +125,7 @@ class PagedRecords(ABC):
     def _load(self, id: str, wanted: Iterable[Page], loaded: dict[int, pages.Items | None]) -> list[int]:
         """Returns the keys of the pages that are missing or damaged."""
         by_key = {page.key: page for page in wanted}
-        for key, data in self._child_rows(id, list(by_key)).items() if by_key else ():
+        for key, data in self.child_rows(id, list(by_key)).items() if by_key else ():
             if (items := pages.decode_page(by_key[key], data)) is not None:
                 loaded[key] = items
                 self.page_cache.add(key, items, len(data))

@@ -81,6 +81,12 @@ class Records(Archive, Protocol):
     def add_chunks(self, chunks: Sequence[Archived]) -> None:
         """Store chunks that come from another store. It is safe to repeat."""
 
+    def child_rows(self, id: str, keys: Sequence[int]) -> dict[int, bytes]:
+        """Those of a task's child rows that exist. Consecutive keys are read together."""
+
+    def add_child_rows(self, id: str, rows: Mapping[int, bytes]) -> None:
+        """Store rows that come from another store, before their record. It is safe to repeat."""
+
     def read(self, ids: Sequence[str]) -> dict[str, Record]:
         """The records that exist."""
 

@@ -13,6 +13,7 @@ from ..model.ids import is_marker
 from ..model.record import Chunk, Record
 from ..repository.paging import walk_chunks
 from ..stores.protocols import Archive, Archived
+from .journals import archived_journal_documents
 from .shapes import by_name
 
 # A store's chunks hold only a few entries each. Joining them spares the import most of its writes.
@@ -30,6 +31,7 @@ def history_documents(store: Archive, record: Record, now: int) -> Iterator[dict
     """The archived entries of a task, newest line first."""
     joined: Archived | None = None
     for rev, chunk in walk_chunks(store, record.id, record.archived, now):
+        yield from archived_journal_documents(store, record.id, chunk.entries)
         if joined is None:
             joined = Archived(record.id, rev, chunk)
         else:

@@ -21,6 +21,7 @@ from ..repository.queues import Settings
 from ..repository.retention import MOST_RETENTION
 from ..timing.cron import Cron
 from ..timing.times import SECOND, to_datetime, to_micros
+from .journals import check_journal
 from .shapes import as_in_version_1, by_name
 
 _FORMAT = "taskservice-export"
@@ -104,6 +105,8 @@ def check_record(record: Record, now: int) -> None:
         raise ValueError("only a failed job, with its last failure in `log`, has a `hook_lease`")
     if record.start_by is not None and not (record.is_job and record.definition.expires):
         raise ValueError("only a job that expires has `start_by`")
+    for journal in record.journals:
+        check_journal(journal)
     for checkpoint in record.checkpoints:
         msgspec.json.decode(checkpoint.value)
     if record.logged < len(record.log) or any(span.first > span.last for span in record.spans):

@@ -11,11 +11,10 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from ..api.views import JOB_STATUSES
-from ..model import edits, spans, timeline, turns
+from ..model import edits, journals, spans, timeline, turns
 from ..model.codec import VERSION
 from ..model.record import CORRUPT, ENDED, MARKERS, OWING, RECURRING, Record, job_listing
 from ..model.runs import settle
-from ..model.spans import Span
 from ..repository.damage import refuse_damaged_queues
 from ..repository.expiries import note_expiries
 from ..repository.markers import add_markers
@@ -34,6 +33,7 @@ from ..stores.protocols import Archived, Change, Store
 from ..timing.clock import Clock
 from ..timing.times import to_datetime
 from .history import Marker, history_documents, marker_document, to_history, to_marker
+from .journals import JournalRow, import_rows, journal_documents, to_journal_row
 from .lines import Header, check_record, fingerprint, header_document, to_document, to_header, to_record, write_line
 from .spool import Spool
 
@@ -59,6 +59,7 @@ class CheckedExport:
     def __init__(self, header: Header) -> None:
         self.header = header
         self.tasks, self.history, self.markers = Spool(Record), Spool(Archived), Spool(Marker)
+        self.journal_rows = Spool(JournalRow)
         self.queues: set[str] = set()
         self.digest = ""
 
@@ -66,7 +67,7 @@ class CheckedExport:
         return ({record.id: record for record in batch} for batch in self.tasks.batches(skip))
 
     def close(self) -> None:
-        for spool in self.tasks, self.history, self.markers:
+        for spool in self.tasks, self.history, self.markers, self.journal_rows:
             spool.close()
 
 
@@ -86,6 +87,7 @@ def export_tasks(service: TaskService, output: IO[str], progress: Progress = int
                 if record.id not in seen:
                     seen.add(record.id)
                     output.write(write_line(to_document(record)))
+                    output.writelines(map(write_line, journal_documents(store, record)))
                     output.writelines(map(write_line, history_documents(store, record, now)))
             progress(len(seen))
     for markers in walk_listing(store, MARKERS):
@@ -99,6 +101,7 @@ def check_export(file: IO[bytes], progress: Progress = int) -> CheckedExport:
     with ExitStack() as on_error:
         digest, now, ids = blake2b(digest_size=16), Clock().micros(), set[str]()
         export, ended = None, False
+        lacking: set[tuple[str, int]] = set()  # the rows that the journals so far need
         number = 0
         for number, line in _lines(file):
             try:
@@ -111,6 +114,12 @@ def check_export(file: IO[bytes], progress: Progress = int) -> CheckedExport:
                 elif ended := document.keys() == {"tasks"}:
                     if document["tasks"] != len(ids):
                         raise ValueError(f"the count of tasks is not the {len(ids):,} that the file holds")
+                    if lacking:
+                        raise ValueError(f"the file lacks some of the steps of task {min(lacking)[0]!r}")
+                elif "steps" in document:
+                    if (row := to_journal_row(document)).steps in ids:
+                        export.journal_rows.add(row)
+                        lacking.discard((row.steps, row.key))
                 elif "history" in document:
                     # The lines of a task that was taken out of the file are left out too.
                     if (archived := to_history(document)).id in ids:
@@ -123,6 +132,7 @@ def check_export(file: IO[bytes], progress: Progress = int) -> CheckedExport:
                     if record.id in ids:
                         raise ValueError(f"the id {record.id!r} comes twice")
                     ids.add(record.id)
+                    lacking.update((record.id, key) for one in record.journals for key in journals.row_keys(one))
                     export.queues |= {record.queue, (record.replacement or record).queue}
                     digest.update(fingerprint(document, record, export.header.version))
                     export.tasks.add(record if export.header.version == VERSION else converted(record, 0) or record)
@@ -154,6 +164,7 @@ def import_tasks(
         if export.header.pauses:
             set_pauses(store, export.header.pauses, ops.now())
         _import_history(store, export, ops.now())
+        _import_journal_rows(store, export, merge)
     added = merged = 0
     for batch in export.batches(done):
         tasks = [task for record in batch.values() for task in (record, record.replacement) if task is not None]
@@ -168,6 +179,7 @@ def import_tasks(
     for batch in export.batches(0):
         if linked := [id for id, record in batch.items() if needs_index(record)]:
             index_records(store, list(store.read(linked).values()), ops.now())
+        _wake_callers(store, list(batch.values()), ops.now())
     return Imported(added, merged, export.tasks.count - added - merged)
 
 
@@ -189,6 +201,28 @@ def _import_history(store: Store, export: CheckedExport, now: int) -> None:
         store.add_chunks([archived for archived in batch if archived.id not in present])
     for markers in export.markers.batches():
         add_markers(store, {marker.marker: marker.asked for marker in markers}, now)
+
+
+def _import_journal_rows(store: Store, export: CheckedExport, merge: bool) -> None:
+    """A merge gives a recurring task the owed slices of the export, and those keep their steps."""
+    for rows in export.journal_rows.batches():
+        present = store.read(sorted({row.steps for row in rows}))
+        kept = {id for id, record in present.items() if record.is_job or not merge}
+        import_rows(store, [row for row in rows if row.steps not in kept])
+
+
+def _wake_callers(store: Store, imported: list[Record], now: int) -> None:
+    """A child may have reported after its caller was exported, or before it was imported. A pass asks it again."""
+
+    def decide(_: str, record: Record | None) -> Record | None:
+        if record is None or not (waiting := [one for one in record.journals if one.calls and one.suspension]):
+            return None
+        new = record.revised(now)
+        for journal in waiting:
+            journals.wake(new, journal, now)
+        return settle(new, now)
+
+    change_for_user(store, [record.id for record in imported if any(one.calls for one in record.journals)], decide)
 
 
 def _lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
@@ -248,8 +282,7 @@ def _merged(present: Record, incoming: Record, now: int) -> Record | None:
         return None
     old = incoming.revised(now)
     if attempt := old.current:
-        schedule = attempt.schedule or timeline.schedule_of(old)
-        old.spans = spans.add(old.spans, Span(attempt.slice, attempt.slice, schedule, "missed", attempt.count))
+        old.spans = spans.add(old.spans, timeline.span_of(old, attempt, "missed"))
     turns.record_overdue(old, min(now, present.first - 1))
     earlier = [rest for span in old.spans for rest in span.without(present.first, _END_OF_TIME)]
     for held in present.spans:
@@ -260,6 +293,7 @@ def _merged(present: Record, incoming: Record, now: int) -> Record | None:
     new.first, new.latest = incoming.first, new.latest or old.latest
     for span in earlier:
         new.spans = spans.add(new.spans, span)
+    new.journals += tuple(one for one in old.journals if any(span.holds(one.slice) for span in earlier))
     for entry in old.logged_since(incoming):
         new.add_entry(entry)
     return settle(new, now)

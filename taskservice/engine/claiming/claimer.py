@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from ...api.queues import Queue
 from ...model import runs
 from ...model.record import Record
-from ...repository.pipelines import deliver
+from ...repository.pipelines import deliver, may_have_news
 from ...stores.candidates import Candidate
 from ..calls import Choice
 from ..cluster.membership import Membership
@@ -86,7 +86,9 @@ class Claimer:
             permitted = self.limiter.acquire(ready)
             self.poller.hurry({choice.queue.name for choice in set(ready).difference(permitted)})
             self.taker.take(permitted, records, verdicts)
-            self.follow_up([record for id, record in records.items() if record.pipeline and record.rev > read[id].rev])
+            self.follow_up(
+                [record for id, record in records.items() if may_have_news(record) and record.rev > read[id].rev]
+            )
         self.horizon.note_written(records.values())
         self._note_results(permitted, records, clock.monotonic() - began)
         self.prefetch.learn_claim(offered, permitted, clock.monotonic() - began, asked=len(chosen))

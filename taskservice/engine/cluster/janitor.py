@@ -1,6 +1,6 @@
 """Chores that one node does for all: deleting finished tasks after their retention, and noticing stranded work."""
 
-from ...model import deadlines
+from ...model import deadlines, journals
 from ...model.record import ENDED, MARKERS, Record, job_listing
 from ...repository import markers
 from ...repository.catalog import delete_tasks
@@ -110,8 +110,8 @@ class Janitor:
 
 
 def _is_in_use(record: Record, purged_before: int) -> bool:
-    """Whether its last run may still be going, or it has something left to tell its dependents or `on_late`."""
-    if record.lease is not None and record.lease.expiry > purged_before:
+    """Whether its last run may still be going, or it has something left to tell other tasks or `on_late`."""
+    if (record.lease is not None and record.lease.expiry > purged_before) or journals.needs_follow_up(record):
         return True
     return record.pipeline is not None and (record.pipeline.notice != 0 or deadlines.report_time(record) is not None)
 

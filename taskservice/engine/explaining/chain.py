@@ -4,9 +4,10 @@ from itertools import islice
 
 from ...api.explanations import Explanation, Reason, ReasonKind
 from ...api.ranges import slice_count
-from ...model import ancestors, inputs, parents, spans, timeline, turns
+from ...model import ancestors, children, inputs, journals, parents, spans, timeline, turns
 from ...model.record import Record
 from ...model.spans import FOREVER, Span
+from ...model.step_records import UNTIL_WOKEN, Journal
 from ...repository.paging import walk_ledger
 from ...repository.pipelines import read_many, read_upstreams
 from ...stores.protocols import Store
@@ -82,6 +83,8 @@ class Explainer:
             more = f" and {len(waiting) - 1:,} more" if len(waiting) > 1 else ""
             self._say("upstream", id, slice, f"{name} waits for job {first!r}{more}")
             return first, None
+        if record.current.due > self._now and (journal := journals.find(record)) and _waits_as_planned(journal):
+            return self._suspended(record, name, slice, journal)
         if record.current.due > self._now:
             return self._not_yet(record, name, slice, record.current.due)
         return self._due(record, name, slice)
@@ -107,6 +110,8 @@ class Explainer:
             return self._held(record, name, slice, unknown) if unknown else None
         if span.kind != "trigger" and not span.is_extra and (holding := self._holding(record, span)):
             return self._held(record, name, slice, holding)
+        if span.due > now and (journal := journals.find(record, slice, span.generation)) and _waits_as_planned(journal):
+            return self._suspended(record, name, slice, journal)
         if span.kind == "owed" and span.attempts:
             return self._not_yet(record, name, slice, record.wake if not record.lease else None)
         if (ready := turns.ready_time(record, span)) > now:
@@ -180,6 +185,24 @@ class Explainer:
         text = f"{name} is running on node {record.lease.node}, in attempt {record.current.count}"
         return self._say("running", record.id, slice, text)
 
+    def _suspended(self, record: Record, name: str, slice: int, journal: Journal) -> Next:
+        wait = journal.suspension
+        assert wait is not None
+        until = "" if wait.until == UNTIL_WOKEN else f" until {utc_text(wait.until)}"
+        if wait.kind == "sleep":
+            return self._say("sleeping", record.id, slice, f"{name} sleeps in step {wait.step!r}{until}")
+        if wait.kind == "receive":
+            signals = " or ".join(map(repr, wait.signals))
+            return self._say(
+                "signal", record.id, slice, f"{name} waits in step {wait.step!r} for the signal {signals}{until}"
+            )
+        ids = [id for call in journal.calls for id in children.pending(record.id, call)]
+        total = sum(call.count for call in journal.calls)
+        what = "its child" if total == 1 else f"{len(ids):,} of its {total:,} children"
+        self._say("children", record.id, slice, f"{name} waits in step {wait.step!r} for {what}")
+        self._records |= self._store.read(ids[:1])
+        return (ids[0], None) if ids else None
+
     def _not_yet(self, record: Record, name: str, slice: int, due: int | None) -> Next:
         when = "in the task's next turn" if due is None else f"at {utc_text(due)}"
         if error := self._error(record, slice):
@@ -193,16 +216,21 @@ class Explainer:
     def _error(self, record: Record, slice: int) -> str:
         """How the slice's last attempt failed, if it did."""
         holder = next((span for span in record.spans if span.holds(slice)), None)
-        if not (record.is_job or (holder and holder.attempts)):
+        if not (record.is_job or (holder and (holder.attempts or holder.due))):
             return ""
         lines = islice(walk_ledger(self._store, record, self._now), _LINES_SEARCHED)
         if (last := next((entry for entry, _ in lines if entry.slice == slice), None)) is None:
-            return "" if record.is_job else ". Its last attempt failed"
+            return "" if record.is_job or not (holder and holder.attempts) else ". Its last attempt failed"
         return f". It failed with {last.error.strip().splitlines()[-1][:300]}" if last.error else ""
 
     def _say(self, kind: ReasonKind, id: str, slice: int | None, text: str) -> Next:
         self._reasons.append(Reason(kind, f"{text}.", id, optional_datetime(slice)))
         return None
+
+
+def _waits_as_planned(journal: Journal) -> bool:
+    """A plain step waits only for its retry, which is explained as a failure is."""
+    return journal.suspension is not None and journal.suspension.kind != "step"
 
 
 def _severity(span: Span) -> int:

@@ -1,21 +1,40 @@
-"""The node's end of `run.stopping`, `run.checkpoint` and `run.succeed_in`."""
+"""The node's end of `run.stopping`, `run.checkpoint`, `run.succeed_in` and steps."""
 
 from typing import Any
 
 from ...errors import LeaseLost
 from ...model import runs
+from ...model.step_edits import StepWrite
 from ..calls import Claim
 from ..context import NodeContext
-from .succeeding import succeed_in
+from ..steps.keeper import StepKeeper
+from ..steps.passes import Pass
+from ..steps.requests import StepReply, StepRequest
+from ..steps.stepper import Stepper
+from .succeeding import Succeeder
 
 
 class NodeChannel:
     def __init__(self, context: NodeContext) -> None:
         self._context = context
+        self._keeper = StepKeeper(context)
+        self._succeeder = Succeeder(lambda: context.store, context.clock)
         self.stopping = False
 
+    def now(self) -> int:
+        return self._context.clock.micros()
+
+    def new_stepper(self, claim: Claim) -> Stepper:
+        return Stepper(Pass(claim, self))
+
+    def ask(self, claim: Claim, request: StepRequest) -> StepReply:
+        return self._keeper.answer(claim, request)
+
     def succeed_in(self, claim: Claim, connection: object, result: bytes | None) -> Any:
-        return succeed_in(self._context.store, self._context.clock, claim, connection, result, lambda: None)
+        return self._succeeder.succeed_run(claim, connection, result)
+
+    def succeed_step_in(self, claim: Claim, connection: object, write: StepWrite) -> Any:
+        return self._succeeder.succeed_step(claim, connection, write)
 
     def checkpoint(self, claim: Claim, value: bytes) -> None:
         """It runs on the handler's thread. The record's token decides, so a run that a shutdown cut off may store."""

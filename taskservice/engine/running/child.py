@@ -20,18 +20,23 @@ from ...api.payloads import read_payload
 from ...api.run import Run
 from ...model.codec import pack
 from ...model.record import Progress
+from ...model.step_edits import StepWrite
 from ...runtime.forks import exit_if_forked
 from ...runtime.greenlets import block_on, start_real_thread
 from ...runtime.signals import let_children_terminate
 from ...timing.clock import Clock
 from ..calls import Claim, TypedClaim
+from ..steps.passes import Pass
+from ..steps.requests import StepReply, StepRequest
+from ..steps.stepper import Stepper, close_steps, finish_handler
 from . import log_relay, outcomes
 from .lifespans import Lifespans
 from .log_fields import add_run_to_log_records
 from .messages import (
-    CHECKPOINT_ERRORS,
+    RELAYED_ERRORS,
     Advanced,
     Answer,
+    Ask,
     Code,
     Order,
     Poll,
@@ -45,14 +50,14 @@ from .messages import (
 )
 from .middleware import wrapped
 from .outcomes import Outcome
-from .succeeding import succeed_in_worker
+from .succeeding import Succeeder
 
 TIME_TO_EXIT = 5.0
 # A terminal or systemd sends these to every process. They drain the node, and must not break its runs.
 DRAIN_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-_ERRORS = {error.__name__: error for error in CHECKPOINT_ERRORS}
+_ERRORS = {error.__name__: error for error in RELAYED_ERRORS}
 
 Calls = SimpleQueue[tuple[Order, list[Claim]] | None]
 
@@ -66,9 +71,17 @@ class _PipeChannel:
         self._sent: list[tuple[str, int, Progress]] = []
         self.receipts: SimpleQueue[Receipt] = SimpleQueue()
         self.stopping = False
-        self.store: StoreAddress  # comes with each order
+        self._succeeder: Succeeder
 
-    def send(self, message: Started | Save | Succeeding | Answer) -> None:
+    def use_store(self, address: StoreAddress) -> None:
+        """It comes with each order."""
+
+        def tell_node(claim: Claim, step: int | None) -> None:
+            self.send(Succeeding(claim.record.id, claim.token, step))
+
+        self._succeeder = Succeeder.in_worker(address, tell_node)
+
+    def send(self, message: Started | Save | Ask | Succeeding | Answer) -> None:
         with self._sending:
             self._pipe.send_bytes(pack(message))
 
@@ -80,16 +93,33 @@ class _PipeChannel:
                 self._pipe.send_bytes(pack(Advanced(progress if is_new else [])))
 
     def succeed_in(self, claim: Claim, connection: object, result: bytes | None) -> Any:
-        message = Succeeding(claim.record.id, claim.token)
-        return succeed_in_worker(self.store, claim, connection, result, lambda: self.send(message))
+        return self._succeeder.succeed_run(claim, connection, result)
+
+    def succeed_step_in(self, claim: Claim, connection: object, write: StepWrite) -> Any:
+        return self._succeeder.succeed_step(claim, connection, write)
+
+    def now(self) -> int:
+        return self._succeeder.clock.micros()
+
+    def new_stepper(self, claim: Claim) -> Stepper:
+        return Stepper(Pass(claim, self))
 
     def checkpoint(self, claim: Claim, value: bytes) -> None:
+        self._request(Save(claim.record.id, claim.token, value))
+
+    def ask(self, claim: Claim, request: StepRequest) -> StepReply:
+        reply = self._request(Ask(claim.record.id, claim.token, request))
+        assert reply is not None
+        return reply
+
+    def _request(self, message: Save | Ask) -> StepReply | None:
         with self._saving:
-            self.send(Save(claim.record.id, claim.token, value))
+            self.send(message)
             receipt = block_on(self.receipts.get)
         if receipt.error is not None:
             name, text = receipt.error
             raise _ERRORS[name](text)
+        return receipt.reply
 
 
 class _Mutex:
@@ -134,8 +164,8 @@ def serve(pipe: Connection, payload_type: Any, relay: log_relay.Relay | None) ->
 def _answer(application: "_Application", channel: _PipeChannel, calls: Calls, busy: threading.Event) -> None:
     for order, claims in iter(lambda: block_on(calls.get), None):
         outcome = copy_context().run(application.call, channel, order, claims)
-        for claim in claims:
-            claim.channel = None  # a thread that outlives the call would wait for a receipt that never comes
+        # This also closes the channel, or a thread that outlives the call would wait for a receipt that never comes.
+        outcome = close_steps(claims)[0] or outcome
         answer = Answer(outcome, any(claim.saw_cancel for claim in claims))
         for stream in (sys.stdout, sys.stderr):  # a later kill would lose what is buffered
             with suppress(AttributeError, OSError, ValueError):
@@ -161,7 +191,7 @@ def _listen(pipe: Connection, channel: _PipeChannel, calls: Calls, busy: threadi
                 deadline, inputs = message.standing.deadline, message.inputs
                 claims = [TypedClaim(record, Clock(), deadline, inputs.get(record.id)) for record in message.records]
                 _apply(message.standing, claims, channel)
-                channel.store = message.store
+                channel.use_store(message.store)
                 for claim in claims:
                     claim.channel, claim.started = channel, message.started
                 busy.set()
@@ -218,7 +248,7 @@ class _Application:
             result = handler(argument)
             if outcomes.is_pending(result):
                 run = asyncio.run if self._loop is None else self._run_on_lasting_loop
-                result = run(outcomes.finish(result))
+                result = run(finish_handler(result, claims))
         except BaseException as error:
             exit_if_forked(pid, error)
             outcome = outcomes.of_error(error)

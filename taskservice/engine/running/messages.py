@@ -2,13 +2,14 @@
 
 import msgspec
 
-from ...api.run import Inputs
+from ...api.run import Fail, Inputs
 from ...errors import LeaseLost, SchemaError, StoreError
 from ...model.record import Progress, Record
 from ..calls import Deadline
+from ..steps.requests import StepReply, StepRequest
 from .outcomes import Outcome
 
-CHECKPOINT_ERRORS = LeaseLost, SchemaError, StoreError
+RELAYED_ERRORS = LeaseLost, SchemaError, StoreError, Fail
 
 
 class Standing(msgspec.Struct, tag=True):
@@ -54,9 +55,10 @@ class Poll(msgspec.Struct, tag=True):
 
 
 class Receipt(msgspec.Struct, tag=True):
-    """The node's reply to a `Save`. If that failed, it has the exception's class name and message."""
+    """The node's reply to a `Save` or an `Ask`. If that failed, it has the exception's class name and message."""
 
     error: tuple[str, str] | None = None
+    reply: StepReply | None = None
 
 
 class Started(msgspec.Struct, tag=True):
@@ -77,11 +79,20 @@ class Save(msgspec.Struct, tag=True):
     value: bytes
 
 
-class Succeeding(msgspec.Struct, tag=True):
-    """The handler has called `run.succeed_in`."""
+class Ask(msgspec.Struct, tag=True):
+    """A request about steps. The handler waits for the `Receipt`."""
 
     id: str
     token: int
+    request: StepRequest
+
+
+class Succeeding(msgspec.Struct, tag=True):
+    """The handler has called `run.succeed_in`, for the step with this number or for the run."""
+
+    id: str
+    token: int
+    step: int | None
 
 
 class Answer(msgspec.Struct, tag=True):
@@ -92,4 +103,4 @@ class Answer(msgspec.Struct, tag=True):
 
 
 decode_from_node = msgspec.msgpack.Decoder(Order | Standing | Poll | Receipt).decode
-decode_from_child = msgspec.msgpack.Decoder(Started | Advanced | Save | Succeeding | Answer).decode
+decode_from_child = msgspec.msgpack.Decoder(Started | Advanced | Save | Ask | Succeeding | Answer).decode

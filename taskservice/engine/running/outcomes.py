@@ -9,12 +9,14 @@ from concurrent.futures import Future
 from contextlib import AsyncContextDecorator, ContextDecorator
 from datetime import timedelta
 from types import AsyncGeneratorType, FrameType, GeneratorType, TracebackType
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
 from ...api.checks import encode_json
 from ...api.run import Fail, PayloadMisfit, Snooze
+from ...model.runs import Ending
+from ...model.step_records import Suspension
 
 _MOST_CHARACTERS = 8000
 _LONGEST_CAUSE = 1000
@@ -23,16 +25,17 @@ _NOT_RUN = (GeneratorType, AsyncGeneratorType, ContextDecorator, AsyncContextDec
 
 
 class RemoteError(Exception):
-    """A handler raised in another process, such as a worker. The message is its traceback."""
+    """A handler raised in another process, such as a worker, or in an earlier pass. The message is its traceback."""
 
 
 class Outcome(Struct, frozen=True, gc=False):
-    kind: Literal["succeeded", "failed", "fatal", "snoozed", "misfit", "interrupted", "unstarted"]
+    kind: Ending
     error: str | None = None
     result: bytes | None = None
     delay: int = 0
     result_dropped: str | None = None  # why the result of a success could not be stored
-    reason: str | None = None  # why the payload does not fit
+    reason: str | None = None  # why the payload does not fit, or what the run waits for
+    suspension: Suspension | None = None
 
 
 SUCCEEDED = Outcome("succeeded")

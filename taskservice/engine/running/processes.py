@@ -28,9 +28,10 @@ from ..context import NodeContext
 from . import log_relay
 from .child import DRAIN_SIGNALS, TIME_TO_EXIT, kill_group, serve
 from .messages import (
-    CHECKPOINT_ERRORS,
+    RELAYED_ERRORS,
     Advanced,
     Answer,
+    Ask,
     Code,
     Order,
     Poll,
@@ -149,11 +150,13 @@ class Processes:
                         for id, token, latest in progress:
                             if claim := claims.get((id, token)):
                                 claim.progress = latest
-                    case Succeeding(id, token):
-                        if claim := claims.get((id, token)):
+                    case Succeeding(id, token, step):
+                        if (claim := claims.get((id, token))) and step is None:
                             claim.succeeds_itself = True
-                    case Save(id, token, value):
-                        child.pipe.send_bytes(pack(_save(claims.get((id, token)), value)))
+                        elif claim and step is not None:
+                            claim.steps_in_transaction |= {step}
+                    case Save(id, token) | Ask(id, token) as message:
+                        child.pipe.send_bytes(pack(_carry_out(claims.get((id, token)), message)))
             elif not child.process.is_alive() and not child.pipe.poll():
                 raise EOFError  # a program that it started holds the pipe open
             if call.should_abort():
@@ -185,13 +188,15 @@ def _standing_of(call: Call) -> Standing:
     return Standing(_deadline_of(call), call.valid[0].is_stopping(), cancelled)
 
 
-def _save(claim: Claim | None, value: bytes) -> Receipt:
+def _carry_out(claim: Claim | None, message: Save | Ask) -> Receipt:
     try:
-        if claim is None:
-            raise LeaseLost("this run has ended, so the checkpoint is not stored")
-        claim.save(value)
-    except CHECKPOINT_ERRORS as error:
-        return Receipt((next(kind for kind in CHECKPOINT_ERRORS if isinstance(error, kind)).__name__, str(error)))
+        if claim is None or claim.channel is None:
+            raise LeaseLost("this run has ended, so nothing more is stored for it")
+        if isinstance(message, Ask):
+            return Receipt(reply=claim.channel.ask(claim, message.request))
+        claim.save(message.value)
+    except RELAYED_ERRORS as error:
+        return Receipt((next(kind for kind in RELAYED_ERRORS if isinstance(error, kind)).__name__, str(error)))
     return Receipt()
 
 

@@ -21,6 +21,7 @@ from ...timing.times import SECOND
 from ..calls import NOT_COMMITTED, Call, Claim, Deadline
 from ..context import NodeContext
 from ..reporter import Reporter
+from ..steps.stepper import close_steps, finish_handler
 from . import outcomes, tracing
 from .channel import NodeChannel
 from .event_loop import EventLoop
@@ -145,7 +146,7 @@ class Runner:
         if not (claims := call.valid if call.invalid else call.claims):
             return None
         for claim in claims:
-            claim.channel, claim.started = self.channel, call.started[0] if call.started else 0
+            claim.channel, claim.queue, claim.started = self.channel, queue, call.started[0] if call.started else 0
         if queue.in_process:
             code = context.handlers[call.handler], context.middleware, context.lifespans
             return self._processes.run(code_names(*code), call, partial(self._start_timeouts, claims))
@@ -166,7 +167,7 @@ class Runner:
         else:
             self._start_timeouts(call.valid)
         try:
-            result = await outcomes.finish(pending)
+            result = await finish_handler(pending, call.claims)
         except BaseException as error:
             self._conclude(call, None, error)
         else:
@@ -181,8 +182,9 @@ class Runner:
         exit_if_forked(self.pid, error)
         assert call.started is not None
         started, began = call.started
+        ending, cause = close_steps(call.claims)
         duration = int((self._clock.monotonic() - began) * SECOND)
-        outcome = self._judge(call, result, error)
+        outcome = self._judge(call, result, error if ending is None else cause, ending)
         # A tuple, which the garbage collector stops tracking. A burst's lists would set off a full collection.
         reports: tuple[Report, ...]
         if len(call.claims) == 1:
@@ -198,12 +200,12 @@ class Runner:
         if error is not None and not issubclass(type(error), KeyboardInterrupt):
             # Many failures can wait for one commit. Their tracebacks stay for the log, the events and the hook.
             outcomes.drop_locals(error)
-            if outcome.kind in ("snoozed", "misfit", "interrupted"):
+            if outcome.kind in ("snoozed", "suspended", "misfit", "interrupted"):
                 outcomes.drop_frames(error)
         call.reports = reports
 
-    def _judge(self, call: Call, result: Any, error: BaseException | None) -> Outcome:
-        """Also sets `call.error`, for events and hooks."""
+    def _judge(self, call: Call, result: Any, error: BaseException | None, ending: Outcome | None) -> Outcome:
+        """`ending` is what the run's steps have made of it. This also sets `call.error`, for events and hooks."""
         claims = call.valid if call.invalid else call.claims
         for claim in claims:
             if claim.timeout is not None and claim.has_timed_out():
@@ -215,6 +217,9 @@ class Runner:
         if is_ctrl_c or stopped_early(claims):
             call.error = error if error is not None and is_ctrl_c else LeaseLost("stopped early: run.cancelled")
             return Outcome("interrupted", outcomes.describe(call.error))
+        if ending is not None:
+            call.error = error
+            return ending
         if error is not None:
             outcome = outcomes.of_error(error)
             call.error = (
@@ -281,7 +286,7 @@ def _report(call: Call, claim: Claim, outcome: Outcome, started: int, duration: 
         outcome = Outcome("failed", f"RuntimeError: {NOT_COMMITTED}")
     kind, error, result, delay = outcome.kind, outcome.error, outcome.result, outcome.delay
     report = Report(claim.token, kind, started, duration, error, result, delay, None, claim.progress, claim.cut_off)
-    report.reason, report.result_dropped = outcome.reason, outcome.result_dropped
+    report.reason, report.result_dropped, report.suspension = outcome.reason, outcome.result_dropped, outcome.suspension
     return report
 
 

@@ -1,7 +1,7 @@
 """The `tasks` table: reading records, and replacing them under a condition."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 from zlib import crc32
 
@@ -60,6 +60,11 @@ class TaskRows:
         answers = run_all(self._session, [request(Query.READ_TASKS, *partition, batch) for batch in batches])
         return {key: data or b"" for rows in answers for _, key, data in rows if key in keys}
 
+    def add_children(self, id: str, rows: Mapping[int, bytes]) -> None:
+        partition = creation_hour(id), self.shard(id)
+        puts = [request(Query.PUT_CHILD, *partition, _child_id(id, key), key, value) for key, value in rows.items()]
+        run_all(self._session, puts)
+
     def swap(self, writes: Sequence[Write]) -> tuple[list[Write], list[Write], list[Write], StoreError | None]:
         """Returns the writes that applied, those refused, those with no answer, and the last error."""
         applied: list[Write] = []
@@ -104,7 +109,7 @@ class TaskRows:
                         (Query.DROP_CHILD, row) if value is None else (Query.PUT_CHILD, (*row, key, value))
                     )
                     size += len(value or b"")
-                if end == len(members) or end - start >= _ROWS_A_REQUEST or size >= _BYTES_A_BATCH:
+                if end == len(members) or len(statements) >= _ROWS_A_REQUEST or size >= _BYTES_A_BATCH:
                     waves[wave].append((members[start:end], statements))
                     wave, start, size, statements = wave + 1, end, 0, []
         return list(waves.values())

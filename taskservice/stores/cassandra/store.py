@@ -99,8 +99,11 @@ class CassandraStore(PagedRecords):
     def stop_scanning(self) -> None:
         self._scanners = {}
 
-    def _child_rows(self, id: str, keys: Sequence[int]) -> dict[int, bytes]:
+    def child_rows(self, id: str, keys: Sequence[int]) -> dict[int, bytes]:
         return self._rows.read_children(id, keys)
+
+    def add_child_rows(self, id: str, rows: Mapping[int, bytes]) -> None:
+        self._rows.add_children(id, rows)
 
     def _read(self, ids: Sequence[str]) -> dict[str, Record]:
         records = self._rows.read(ids)

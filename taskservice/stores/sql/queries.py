@@ -54,7 +54,9 @@ DROP_CHUNK = delete(ledger).where(ledger.c.rev == bindparam("rev"), ledger.c.id 
 COUNT = select(func.count()).select_from(tasks).where(_task.shelf == bindparam("shelf"))
 ANY_LISTED = select(_task.place).where(_task.shelf == bindparam("shelf")).limit(1)
 
-CHILD = select(child_rows.c.value).where(child_rows.c.id == bindparam("id"), child_rows.c.part == bindparam("part"))
+CHILDREN = select(child_rows.c.part, child_rows.c.value).where(
+    child_rows.c.id == bindparam("id"), child_rows.c.part.between(bindparam("first"), bindparam("last"))
+)
 CHUNK = select(ledger.c.chunk).where(ledger.c.rev == bindparam("rev"), ledger.c.id == bindparam("id"))
 EXPIRED_CHUNKS = (
     select(ledger.c.expires).where(ledger.c.expires <= bindparam("now")).order_by(ledger.c.expires).limit(LIMIT)

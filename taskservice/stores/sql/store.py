@@ -32,6 +32,7 @@ from .writes import records_of
 
 _CHUNKS_A_DROP = 2000
 _REPAIRS = 10
+_CHILDREN_A_READ = 64
 
 
 class SqlStore(PagedRecords):
@@ -83,8 +84,16 @@ class SqlStore(PagedRecords):
     def _read(self, ids: Sequence[str]) -> dict[str, Record]:
         return records_of(self._access.by_id(queries.READ, ids))
 
-    def _child_rows(self, id: str, keys: Sequence[int]) -> dict[int, bytes]:
-        return {key: value for key in keys for (value,) in self._access.rows(queries.CHILD, id=id.encode(), part=key)}
+    def child_rows(self, id: str, keys: Sequence[int]) -> dict[int, bytes]:
+        found: dict[int, bytes] = {}
+        for first, last in _runs_of(keys):
+            found.update(self._access.rows(queries.CHILDREN, id=id.encode(), first=first, last=last))
+        return found
+
+    def add_child_rows(self, id: str, rows: Mapping[int, bytes]) -> None:
+        for key, value in rows.items():
+            self._access.write(queries.DROP_CHILD, id=id.encode(), part=key)
+            self._access.write(queries.ADD_CHILD, id=id.encode(), part=key, value=value)
 
     def _change(
         self,
@@ -161,3 +170,14 @@ class SqlStore(PagedRecords):
 
     def node_reports(self) -> list[bytes]:
         return [report for (report,) in self._access.rows(queries.NODES, now=self._clock.micros())]
+
+
+def _runs_of(keys: Sequence[int]) -> list[tuple[int, int]]:
+    """The first and the last of each run of consecutive keys."""
+    runs: list[tuple[int, int]] = []
+    for key in sorted(keys):
+        if runs and key == runs[-1][1] + 1 and key - runs[-1][0] < _CHILDREN_A_READ:
+            runs[-1] = runs[-1][0], key
+        else:
+            runs.append((key, key))
+    return runs

@@ -51,7 +51,7 @@ def chunk_rows(changes: Mapping[str, Change], expires: int) -> list[Row]:
 def child_changes(change: Change) -> list[Row]:
     """The task's id, a key and a value for each child row to write, with None for a value to delete it."""
     old, new = change.before, change.after
-    if (task := new or old) is None or not ((old and old.pages) or task.pages):
+    if (task := new or old) is None or not (task.pages or task.journals or (old and (old.pages or old.journals))):
         return []
     return [(task.id.encode(), key, value) for key, value in changed_rows(old, new).items()]
 

@@ -47,6 +47,22 @@ service.every(60, cath_up="all")  # refused
 service.jobs(status="faild")  # refused
 service.tasks("owed")  # refused
 
+def charge(order: int) -> str:
+    return "paid"
+
+async def refund(payment: str) -> bool:
+    return True
+
+async def flow(run: Run) -> None:
+    paid: str = run.step("charge", charge, 7, retry=Retry(1))
+    again: str = await run.aio.step("on a thread", charge, 7)
+    refunded: bool = await run.aio.step("refund", refund, paid)
+    run.step("wrong type", charge, "7")  # refused
+    run.step("too few", charge)  # refused
+    number: int = run.step("wrong result", charge, 7)  # refused
+    await run.aio.step("wrong type", refund, 7)  # refused
+    text: str = await run.aio.step("wrong result", refund, paid)  # refused
+
 @service.handler("wrong")  # refused
 def wrong(order: int) -> None: ...
 

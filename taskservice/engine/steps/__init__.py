@@ -1,0 +1,1 @@
+"""Durable steps. Begin with `rules.py`."""
