@@ -29,8 +29,6 @@ from .running.pool import Pool
 from .upkeep import Upkeep
 
 _COMMIT_EVERY = 0.025
-# While calls wait for workers, outcomes are gathered so that commits take this share of the time, up to this long.
-_COMMIT_SHARE, _LONGEST_GATHER = 0.1, 0.25
 _SHORTEST_WAIT, _RETRY_AFTER = 0.0005, 0.2
 _REPEAT_WARNING = 30.0
 _CHECK_STORE_EVERY = 5.0
@@ -56,8 +54,9 @@ class Node:
         expiries = ExpirySweep(context, self.queues, guard, reporter)
         self._upkeep = Upkeep(context, self.membership, recovery, deadlines, expiries)
         self._store_checks = Periodic(context.clock, min(_CHECK_STORE_EVERY, context.lease / SECOND))
-        self._gather_until = self._warned_at = 0.0
-        self._is_gathering = self._is_behind = False
+        self._warned_at = 0.0
+        self._is_behind = False
+        self._has_leftovers = False
         self._moved = (0, 0.0)  # the pool's count of started calls, and when that was seen to change
         self._published_handlers: object = None  # those whose declared options it has stored
         self.draining = False
@@ -83,7 +82,7 @@ class Node:
         if not self._attempt(take_work):
             return _RETRY_AFTER
         self._recovered()
-        if has_more or (self.leases.uncommitted and not self._is_gathering):
+        if has_more or (self.leases.uncommitted and not self._has_leftovers):
             return 0.0
         longest = _COMMIT_EVERY if self.leases.held else 3 * POLL
         # If a poll is due and there is no room for it, the end of a call brings on the next step.
@@ -193,9 +192,8 @@ class Node:
         self.claimer.prefetch.learn_durations(finished)
         for queue, handler in {(call.queue.name, call.handler) for call in finished if call.started}:
             self.membership.note_progress(queue, handler, context.clock.micros())
-        began = context.clock.monotonic()
-        self._is_gathering = began < self._gather_until and not self.draining and self._pool.has_line
-        if not leases.uncommitted or self._is_gathering:
+        self._has_leftovers = False
+        if not leases.uncommitted:
             return
         # A task that is catching up keeps its worker only while nothing else waits for one.
         busy = len(leases.calls) + len(leases.uncommitted) >= self._pool.capacity(None)
@@ -206,10 +204,8 @@ class Node:
             with_due_work, to_follow_up = leases.commit(chainable)
             self.claimer.poller.hurry(with_due_work)
             self.claimer.follow_up(to_follow_up)
-        longest = min(_LONGEST_GATHER, context.lease / SECOND / 20)
-        self._gather_until = began + min((context.clock.monotonic() - began) / _COMMIT_SHARE, longest)
         # What is left is locked by another transaction, or is a hand-back or a further batch. None of it is urgent.
-        self._is_gathering = bool(leases.uncommitted)
+        self._has_leftovers = bool(leases.uncommitted)
 
     def _take_back_stuck(self) -> None:
         pool = self._pool

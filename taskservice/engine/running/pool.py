@@ -38,11 +38,6 @@ class Pool:
             size += (call.queue.name if call.queue.workers else None) == name
         return size
 
-    @property
-    def has_line(self) -> bool:
-        """Whether due calls are waiting for workers other than the caller."""
-        return False
-
     def submit(self, calls: list[Call]) -> None:
         self.unstarted.update(dict.fromkeys(calls, True))
         self.dispatch(calls)

@@ -25,11 +25,6 @@ class ThreadPool(Pool):
         if sys.version_info[:2] == (3, 12) or any(map(inspect.iscoroutinefunction, context.handlers.values())):
             self.runner.event_loop.start()
 
-    @property
-    def has_line(self) -> bool:
-        everyone = self._shared, *self._own.values()
-        return any(not workers.ready.empty() for workers in everyone)
-
     def dispatch(self, calls: list[Call]) -> None:
         for call in calls:
             self._workers(call).ready.put(call)
