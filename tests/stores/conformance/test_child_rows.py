@@ -40,7 +40,7 @@ def contents(record):
 
 
 def stored_keys(store, *records):
-    return set(store._child_rows("t", sorted({page.key for record in records for page in record.pages})))
+    return set(store.child_rows("t", sorted({page.key for record in records for page in record.pages})))
 
 
 def test_a_record_is_whole_however_it_is_read(store, make_store):
@@ -94,14 +94,14 @@ def test_random_edits_by_two_processes_lose_nothing_and_leave_nothing(store, mak
 def test_a_reader_whose_page_is_replaced_reads_again(store, make_store, monkeypatch):
     add(store, long_job())
     reader = make_store()
-    read = reader._child_rows
+    read = reader.child_rows
 
     def overtaken(*arguments):
-        monkeypatch.setattr(reader, "_child_rows", read)
+        monkeypatch.setattr(reader, "child_rows", read)
         edit(store, lambda record: setattr(record, "spans", record.spans[1:]))
         return read(*arguments)
 
-    monkeypatch.setattr(reader, "_child_rows", overtaken)
+    monkeypatch.setattr(reader, "child_rows", overtaken)
     assert reader.read(["t"])["t"].spans == spans(range(1, 1000))
 
 
@@ -111,7 +111,16 @@ def test_a_reader_whose_page_is_replaced_reads_again(store, make_store, monkeypa
 def test_a_damaged_page_makes_the_record_corrupt_and_not_shorter(store, make_store, monkeypatch, damage):
     add(store, long_job())
     reader = make_store()
-    read = reader._child_rows
-    monkeypatch.setattr(reader, "_child_rows", lambda *arguments: damage(read(*arguments)))
+    read = reader.child_rows
+    monkeypatch.setattr(reader, "child_rows", lambda *arguments: damage(read(*arguments)))
     assert reader.read(["t"])["t"].status == "corrupt"
     assert reader.change(["t"], lambda *_: None)["t"].before.status == "corrupt"
+
+
+def test_rows_from_another_store_can_be_added_twice_and_are_read_by_key(store):
+    rows = {key: b"%d" % key for key in [*range(-100, -20), -5, 7]}
+    for _ in range(2):
+        store.add_child_rows("t", rows)
+    assert store.child_rows("t", [*range(-110, 0), 7]) == rows
+    assert store.child_rows("t", [-50]) == {-50: b"-50"}
+    assert store.child_rows("other", list(rows)) == {}
