@@ -13,6 +13,7 @@ from ..model.spans import Span
 from ..timing.times import optional_datetime, to_datetime, to_timedelta
 from .ranges import SliceRange, slice_range
 from .task import Task, task_of
+from .waits import WAITS_FOR, WaitsFor, is_planned, job_wait, span_wait
 
 T = TypeVar("T")
 JobStatus = Literal["waiting", "active", "completed", "failed", "cancelled"]
@@ -135,6 +136,8 @@ class TaskState:
         progress: The last `run.progress` of the job, or of the slice in progress. At most about a second old.
         result_dropped: Why a completed job has no `result` although its handler returned one: it was too large, or
             not JSON. Otherwise None.
+        waiting: The part of `owed` whose steps wait as planned: in a sleep, or for children.
+        waits_for: What a job's steps wait for: "sleep", "signal", "children", or "retry" after a step has failed.
     """
 
     task: Task
@@ -154,6 +157,8 @@ class TaskState:
     late: tuple[SliceRange, ...] = ()
     progress: RunProgress | None = None
     result_dropped: str | None = None
+    waiting: tuple[SliceRange, ...] = ()
+    waits_for: WaitsFor | None = None
 
     @property
     def id(self) -> str:
@@ -233,7 +238,8 @@ class Status:
         queues: Each queue's lag.
         tasks: Recurring tasks that are live, or have completed with failed slices.
         owing_tasks: Those with owed or failed slices.
-        owed_slices: Past slices that have yet to succeed. A range that cannot be counted adds 2,000.
+        owed_slices: Past slices that have yet to succeed, without those whose steps wait as planned. A range that
+            cannot be counted adds 2,000.
         failed_slices: Slices that are out of attempts, counted likewise. Those of cancelled tasks are left out.
         failed_jobs: Jobs that are out of attempts.
         corrupt: Records that cannot be decoded, and are quarantined.
@@ -319,6 +325,7 @@ def owed_spans(record: Record, now: int, grace: int = 0) -> list[Span]:
 def task_state(record: Record, now: int, faults: list[Entry], orphaned: bool, grace: int = 0) -> TaskState:
     owed, attempt, lease = owed_spans(record, now, grace), record.current, record.lease
     upcoming = record.next if not record.is_job else attempt.slice if attempt else None
+    wait = job_wait(record, now)
     return TaskState(
         task=stored_task(record),
         # The listing still has it as active, but no node is running it, and `cancel` takes it as waiting.
@@ -340,6 +347,8 @@ def task_state(record: Record, now: int, faults: list[Entry], orphaned: bool, gr
         late=tuple(map(slice_range, late_spans(record, now))),
         progress=RunProgress(*msgspec.structs.astuple(attempt.progress)) if attempt and attempt.progress else None,
         result_dropped=record.result_dropped,
+        waiting=tuple(slice_range(span) for span in owed if is_planned(span_wait(record, span, now - grace))),
+        waits_for=WAITS_FOR[wait.kind] if wait else None,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from . import adding, controls, listing, node, overview, preview, queues, serving, slices, storage
+from . import adding, controls, listing, node, overview, preview, queues, serving, slices, steps, storage
 from .exits import Commands
 
 _PANELS: dict[str, dict[str, Callable[..., None]]] = {
@@ -19,6 +19,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "list": listing.list_tasks,
         "show": listing.show,
         "history": listing.history,
+        "steps": steps.steps,
         "explain": slices.explain,
         "slices": slices.slices,
         "cron": preview.cron,
@@ -31,6 +32,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "pause-queue": queues.pause_queue,
         "resume-queue": queues.resume_queue,
         "trigger": controls.trigger,
+        "send": steps.send,
         "backfill": slices.backfill,
         "retry": controls.retry,
     },

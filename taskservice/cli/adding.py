@@ -84,7 +84,7 @@ def schedule(
             interval=optional_duration(every, "--every"),
             cron=cron,
             tz=None if cron is None and tz is None else tz or "UTC",
-            payload=_payload(payload),
+            payload=json_option(payload, "--payload"),
             queue=queue,
             jitter=optional_duration(jitter, "--jitter"),
             until=None if until is None else parse_time(until, now, zone, name="--until", ahead=True),
@@ -150,7 +150,7 @@ def enqueue(
     task = Task(
         handler,
         id=id,
-        payload=_payload(payload),
+        payload=json_option(payload, "--payload"),
         queue=queue,
         unique_key=unique_key,
         retry=None if retries is None else Retry(retries),
@@ -181,7 +181,7 @@ def enqueue(
             say(f"Nothing added: a job with the key {unique_key!r} is waiting.")
 
 
-def _payload(text: str | None) -> Any:
+def json_option(text: str | None, name: str) -> Any:
     if text is None:
         return None
     data: str | bytes = text
@@ -189,8 +189,8 @@ def _payload(text: str | None) -> Any:
         with sys.stdin.buffer if text == "@-" else Path(text[1:]).expanduser().open("rb") as file:
             data = file.read(_MAX_PAYLOAD_FILE + 1)
         if len(data) > _MAX_PAYLOAD_FILE:
-            raise ValueError(f"--payload is too large: the limit is {MAX_JSON_BYTES:,} bytes of JSON")
-    return parse_payload(data, "--payload")
+            raise ValueError(f"{name} is too large: the limit is {MAX_JSON_BYTES:,} bytes of JSON")
+    return parse_payload(data, name)
 
 
 def _check_replacement(service: TaskService, task: Task, yes: bool) -> None:

@@ -6,19 +6,23 @@ from typing import Annotated, NoReturn, TypedDict
 import typer
 
 from ..api.views import TaskState
+from ..api.waits import wait_of
 from ..model import edits
 from ..model.record import Record
 from ..presenting.plans import dependents_warning, failed_work, live_work, side_notes
+from ..presenting.steps import wake_notice
 from ..presenting.wording import counted, is_job
 from ..repository.filters import checked_filter
 from ..service import TaskService, operations
 from ..service.admin import Admin, Edit
 from ..service.plans import Action, Plan, Result
 from ..timing.parsing import parse_time
+from ..timing.times import to_micros
 from .connecting import Id, Json, QueueFilter, Url, Yes, confirm, connected, known_queue, known_task
 from .documents import print_json
 from .exits import fail
 from .selecting import ErrorFilter, Group, HandlerFilter, OptionalId, Prefix, in_words, one_id, select_live
+from .steps import retry_from_step
 from .terminal import progress, say, warn
 from .wording import moment
 
@@ -63,14 +67,18 @@ def trigger(
     ] = None,
     url: Url = None,
 ) -> None:
-    """Run now: an extra slice of a recurring task, or a waiting job."""
+    """Run now: an extra slice of a recurring task, or a waiting job. It ends a sleep."""
     wanted = None if time_slice is None else parse_time(time_slice, datetime.now(UTC), name="--slice")
     with connected(url) as service:
+        ops = operations(service)
+        wait = wait_of(ops.record(id), None if wanted is None else to_micros(wanted), ops.now())
+        ends_a_wait = wait is not None and ops.steps.would_wake(id, wanted)
         try:
             slice = service.trigger(id, time_slice=wanted)
         except ValueError as error:
             fail(error)
-    say(f"Triggered {id!r} for the slice {moment(slice)}.")
+    name = repr(id) if wanted is None else f"the slice {moment(slice)} of {id!r}"
+    say(wake_notice(name, wait, ends_a_wait) if wait else f"Triggered {id!r} for the slice {moment(slice)}.")
 
 
 def cancel(
@@ -140,10 +148,19 @@ def retry(
     handler: HandlerFilter = None,
     group: Group = None,
     error: ErrorFilter = None,
+    from_step: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Forget this step of an ended job, and later ones. Asks first.")
+    ] = None,
+    yes: Yes = False,
     url: Url = None,
 ) -> None:
     """Run failed jobs and failed slices again."""
     only = _Only(handler=handler, group=group, error=error)
+    if from_step is not None:
+        if id is None or everything or {queue, *only.values()} != {None}:
+            raise ValueError("--from-step is for one job: give its id, without --all or a filter")
+        with connected(url) as service:
+            return retry_from_step(service, id, from_step, yes)
     _check_selection(id, everything, queue, only)
     with connected(url) as service:
         if id is not None:

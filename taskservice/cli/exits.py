@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from ..errors import StoreError, UnknownTask
+from ..repository.journals import JournalDamaged
 from ..repository.starts import MayStillStart
 from .terminal import warn
 
@@ -45,7 +46,7 @@ class Commands(TyperGroup):
             raise typer.Exit(Code.CLOSED_PIPE) from None
         except UnknownTask as error:
             fail(error, Code.UNKNOWN_TASK)
-        except MayStillStart as error:
+        except (MayStillStart, JournalDamaged) as error:
             fail(error)
         except StoreError as error:
             fail(error, Code.STORE)

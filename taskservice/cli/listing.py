@@ -1,34 +1,29 @@
 """`list`, `show` and `history`."""
 
 import json as jsonlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, cast
 
 import typer
 
 from ..api.ranges import SliceRange
 from ..api.task import Task
 from ..api.views import JOB_STATUSES, HistoryEntry, Page, RunProgress, TaskState
-from ..presenting.wording import counted
-from ..repository.paging import MAX_PAGE_SIZE
+from ..presenting.steps import WAITS
+from ..presenting.wording import counted, not_waiting
 from ..timing.parsing import parse_time
 from .connecting import Id, Json, QueueFilter, Url, connected, known_queue, known_task
 from .documents import print_json
+from .paging import Everything, Limit, Token, offer_more, pages_of, print_pages, print_pages_as_json
 from .selecting import ErrorFilter, Group, HandlerFilter
-from .terminal import coloured, progress, say, table, warn
-from .wording import length, moment, retry_policy, schedule_of, slice_range
-
-T = TypeVar("T")
-Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=MAX_PAGE_SIZE, metavar="N", help="Rows on a page.")]
-Token = Annotated[str | None, typer.Option("--page", metavar="TOKEN", help="Go on from an earlier page.")]
-Everything = Annotated[bool, typer.Option("--all", help="Every page.")]
+from .terminal import coloured, say, table, warn
+from .wording import error_summary, length, moment, retry_policy, schedule_of, slice_range
 
 _RANGES_SHOWN = 20
 _FAULT_SEARCH = 50
-_SUMMARY_LENGTH = 200
 
 
 class Which(StrEnum):
@@ -82,16 +77,16 @@ def list_tasks(
             )
         else:
             fetch = partial(service.tasks, cast(Any, which.value), prefix=prefix, group=group)
-        pages = _pages(fetch, limit, page, everything)
+        pages = pages_of(fetch, limit, page, everything)
         if json:
-            _print_pages_as_json(pages)
+            print_pages_as_json(pages)
         elif jobs:
             headers = "ID", "HANDLER", "QUEUE", "STATUS", "DUE", "ATTEMPTS", "LAST ERROR"
-            _print_pages(pages, headers, _job_row, f"No {which} jobs.")
+            print_pages(pages, headers, _job_row, f"No {which} jobs.")
         else:
             hint = " For jobs, try `taskservice list waiting`." if which == Which.live else ""
             headers = "ID", "SCHEDULE", "QUEUE", "STATUS", "NEXT", "OWED", "FAILED"
-            _print_pages(
+            print_pages(
                 pages, headers, _task_row, f"No {which} {'' if which == 'corrupt' else 'recurring '}tasks.{hint}"
             )
 
@@ -109,13 +104,17 @@ def show(id: Id, url: Url = None, json: Json = False) -> None:
         ("id", task.id),
         ("status", coloured(_status(state))),
         *_definition(task),
-        ("next slice", state.next_slice and moment(state.next_slice)),
-        ("next attempt", state.due and state.due != state.next_slice and moment(state.due)),
+        ("next slice", not state.waits_for and state.next_slice and moment(state.next_slice)),
+        (
+            "wakes" if state.waits_for else "next attempt",
+            state.due and state.due != state.next_slice and moment(state.due),
+        ),
         ("attempts", not recurs and state.attempts),
         ("running", lease and f"{moment(lease.time_slice)} on {lease.node}, leased until {moment(lease.expires)}"),
         ("progress", state.progress and _progress(state.progress)),
         ("complete through", recurs and state.complete_through and moment(state.complete_through)),
-        *_ranges("owed", state.owed),
+        *_ranges("owed", not_waiting(state)),
+        *_ranges("waiting", state.waiting),
         *_ranges("held", state.held if recurs else ()),
         *_ranges("late", state.late),
         *_ranges("failed", state.failed),
@@ -141,50 +140,14 @@ def history(
     """Show what happened to each slice of a task, newest first."""
     only = None if time_slice is None else parse_time(time_slice, datetime.now(UTC), name="--slice")
     with connected(url) as service:
-        pages = _pages(partial(service.history, id, time_slice=only), limit, page, everything)
+        pages = pages_of(partial(service.history, id, time_slice=only), limit, page, everything)
         if json:
-            _print_pages_as_json(pages)
+            print_pages_as_json(pages)
         elif errors:
             _print_faults(pages)
         else:
             headers = "SLICE", "OUTCOME", "ATTEMPT", "NODE", "LATE", "TOOK", "NOTE"
-            _print_pages(pages, headers, _history_row, "Nothing is recorded.")
-
-
-def _pages(fetch: Callable[..., Page[T]], limit: int, token: str | None, everything: bool) -> Iterator[Page[T]]:
-    while True:
-        page = fetch(page_size=MAX_PAGE_SIZE if everything else limit, token=token)
-        token = page.next
-        yield page
-        if not (everything and token):
-            return
-
-
-def _print_pages_as_json(pages: Iterator[Page[T]]) -> None:
-    items: list[T] = []
-    with progress("Reading") as advance:
-        for page in pages:
-            items += page.items
-            advance(len(items))
-    print_json({"items": items, "next": page.next})
-
-
-def _print_pages(
-    pages: Iterator[Page[T]], headers: Sequence[str], row: Callable[[T], Sequence[object]], if_empty: str
-) -> None:
-    page = next(pages)
-
-    def items() -> Iterator[T]:
-        nonlocal page
-        yield from page
-        for page in pages:
-            yield from page
-
-    if page.items:
-        table(headers, map(row, items()))
-    else:
-        warn(if_empty, "")
-    _offer_more(page.next)
+            print_pages(pages, headers, _history_row, "Nothing is recorded.")
 
 
 def _print_faults(pages: Iterator[Page[HistoryEntry]]) -> None:
@@ -196,12 +159,7 @@ def _print_faults(pages: Iterator[Page[HistoryEntry]]) -> None:
                 _print_fault(entry)
     if not count:
         warn("No failures in this part of the history.", "")
-    _offer_more(page.next)
-
-
-def _offer_more(token: str | None) -> None:
-    if token:
-        warn(f"There is more: add --all, or --page {token}", "dim")
+    offer_more(page.next)
 
 
 def _print_fault(entry: HistoryEntry) -> None:
@@ -211,6 +169,7 @@ def _print_fault(entry: HistoryEntry) -> None:
 
 def _status(state: TaskState) -> str:
     flags = [flag for flag in ("orphaned", "paused", "held", "late") if getattr(state, flag)]
+    flags += [WAITS[state.waits_for]] if state.waits_for else []
     return ", ".join([state.status, *flags][bool(flags) and state.status == "waiting" :])
 
 
@@ -220,28 +179,21 @@ def _progress(progress: RunProgress) -> str:
 
 
 def _task_row(state: TaskState) -> Sequence[object]:
-    position = moment(state.next_slice), _total(state.owed), _total(state.failed)
+    position = moment(state.next_slice), _total(not_waiting(state)), _total(state.failed)
     return state.id, schedule_of(state.task), state.task.queue, coloured(_status(state)), *position
 
 
 def _job_row(state: TaskState) -> Sequence[object]:
-    task, error = state.task, _summary(state.faults[-1].error) if state.faults else None
-    due = moment(state.due or task.time_slice)
+    task, error = state.task, error_summary(state.faults[-1].error) if state.faults else None
+    due = moment(state.due if state.waits_for else state.due or task.time_slice)
     return task.id, task.handler, task.queue, coloured(_status(state)), due, state.attempts, error
 
 
 def _history_row(entry: HistoryEntry) -> Sequence[object]:
-    note = "; ".join(filter(None, (_summary(entry.error), entry.reason)))
+    note = "; ".join(filter(None, (error_summary(entry.error), entry.reason)))
     slices = slice_range(entry.time_slice, entry.last_slice, entry.slices)
     timing = length(entry.lateness), length(entry.duration)
     return slices, coloured(entry.outcome), entry.attempt or None, entry.node, *timing, note or None
-
-
-def _summary(error: str | None) -> str:
-    """The exception's own line, which in a traceback follows the last frame."""
-    _, frame, rest = (error or "").rpartition('\n  File "')
-    line = next((line for line in rest.split("\n")[bool(frame) :] if line[:1].strip()), "")
-    return line if len(line) <= _SUMMARY_LENGTH else f"{line[:_SUMMARY_LENGTH]}..."
 
 
 def _total(ranges: Sequence[SliceRange]) -> str:

@@ -19,7 +19,7 @@ _ALIGNED_ROWS = 1001  # a whole page and its header
 _COLOURS = {
     "green": ("succeeded", "completed"),
     "cyan": ("running", "active"),
-    "yellow": ("owed", "owing", "paused", "snoozed", "orphaned"),
+    "yellow": ("owed", "owing", "paused", "snoozed", "orphaned", "retrying"),
     "red": ("failed", "lost", "corrupt"),
     "dim": ("skipped", "cancelled"),
 }

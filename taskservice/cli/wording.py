@@ -7,6 +7,8 @@ from ..api.task import Task
 from ..presenting.wording import compact_duration, counted
 from ..timing.times import to_timedelta
 
+_SUMMARY_LENGTH = 200
+
 
 def moment(time: datetime | None) -> str:
     return "-" if time is None else time.astimezone(UTC).isoformat().replace("+00:00", "Z")
@@ -18,6 +20,16 @@ def length(duration: timedelta | None) -> str:
 
 def slice_range(first: datetime, last: datetime, count: int | None) -> str:
     return moment(first) if first == last else f"{moment(first)} to {moment(last)} ({counted(count, 'slice')})"
+
+
+def cut(text: str) -> str:
+    return text if len(text) <= _SUMMARY_LENGTH else f"{text[:_SUMMARY_LENGTH]}..."
+
+
+def error_summary(error: str | None) -> str:
+    """The exception's own line, which in a traceback follows the last frame."""
+    _, frame, rest = (error or "").rpartition('\n  File "')
+    return cut(next((line for line in rest.split("\n")[bool(frame) :] if line[:1].strip()), ""))
 
 
 def retry_policy(retry: Retry) -> str:

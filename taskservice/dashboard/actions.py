@@ -12,6 +12,7 @@ from .bulk_actions import BulkActions
 from .forms import Form, Question, read_form
 from .open_plans import OpenPlans
 from .rendering import address, own_page, redirect, render
+from .step_actions import StepActions
 from .task_actions import TaskActions
 
 
@@ -22,7 +23,7 @@ class Actions:
         self._service = service
         self._after = after
         plans = OpenPlans(service)
-        one, many = TaskActions(service, plans), BulkActions(service, plans)
+        one, many, steps = TaskActions(service, plans), BulkActions(service, plans), StepActions(service)
         self._actions: dict[str, Callable[[Request, Form], str | Question]] = {
             "pause": one.pause,
             "resume": one.resume,
@@ -33,6 +34,8 @@ class Actions:
             "cancel": one.cancel,
             "retry": one.retry,
             "forget": one.forget,
+            "send": steps.send,
+            "rewind": steps.rewind,
             "retry-all": many.retry_all,
             "retry-jobs": many.retry_jobs,
             "forget-all": many.forget_jobs,
@@ -63,4 +66,6 @@ class Actions:
         self._after()
         if name == "forget" and back.startswith(("task?", "slice?")) and self._service.get(id) is None:
             back = address("jobs", status="failed")
+        if name == "rewind":  # the step's own page has gone with the step
+            back = address("task", id=id)
         return redirect(request, back, result)

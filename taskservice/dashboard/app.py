@@ -13,6 +13,7 @@ from starlette.staticfiles import StaticFiles
 
 from ..errors import SchemaError, ServiceClosed, StoreError, UnknownTask
 from ..metrics import Collector, health_of
+from ..repository.journals import JournalDamaged
 from ..repository.starts import MayStillStart
 from ..service import TaskService, operations
 from ..timing.times import to_datetime
@@ -24,6 +25,7 @@ from .rendering import problem
 from .sessions import Sessions
 from .sign_in import SignIn
 from .slices import Slices
+from .step_pages import StepPages
 from .task_pages import TaskPages
 
 
@@ -37,7 +39,8 @@ def create_app(service: TaskService, *, token: str | None = None, read_only: boo
     """
     sign_in = None if token is None else SignIn(Sessions(service, token))
     slices, collector = Slices(service), Collector(service, all_nodes=True)
-    pages, task_pages = Pages(service, slices), TaskPages(service, slices)
+    step_pages = StepPages(service, slices)
+    pages, task_pages = Pages(service, slices), TaskPages(service, slices, step_pages)
     actions, new_task = Actions(service, pages.expire_totals), NewTask(service, pages.expire_totals)
 
     def metrics(request: Request) -> Response:
@@ -54,6 +57,8 @@ def create_app(service: TaskService, *, token: str | None = None, read_only: boo
         Route("/tasks", pages.tasks),
         Route("/task", task_pages.task),
         Route("/slice", task_pages.slice),
+        Route("/step", step_pages.step),
+        Route("/signals", step_pages.signals),
         Route("/go", task_pages.go),
         Route("/related", task_pages.related),
         Route("/queues", pages.queues),
@@ -69,7 +74,7 @@ def create_app(service: TaskService, *, token: str | None = None, read_only: boo
     if sign_in:
         routes.append(Route("/sign-in", sign_in.sign_in, methods=["GET", "POST"]))
         routes.append(Route("/sign-out", sign_in.sign_out, methods=["POST"]))
-    failures = (HTTPException, UnknownTask, StoreError, ServiceClosed, ValueError)
+    failures = (HTTPException, UnknownTask, StoreError, ServiceClosed, JournalDamaged, ValueError)
     app = Starlette(
         routes=routes, middleware=[Middleware(Guard, sign_in)], exception_handlers=dict.fromkeys(failures, _explain)
     )

@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from ..api.views import late_spans, owed_spans
+from ..api.views import late_spans
 from ..model import links, runs
 from ..model.record import Record
 from ..service import Operations
-from ..service.behind import ON_TIME
+from ..service.behind import overdue_spans
 
 # By what needs attention first, each with the style that it is drawn in.
 STATES = {
@@ -56,7 +56,7 @@ def state_of(record: Record | None, now: int) -> str:
         return record.status
     if any(span.kind == "failed" for span in record.spans):
         return "failed"
-    owed = owed_spans(record, now, ON_TIME)
+    owed = overdue_spans(record, now)
     states = (
         ("late", late_spans(record, now)),
         ("completed", record.status == "completed"),
@@ -64,7 +64,7 @@ def state_of(record: Record | None, now: int) -> str:
         ("owed", any(not span.held for span in owed)),
         ("held", owed or (record.is_job and runs.is_held(record))),
         ("running", record.lease and record.lease.expiry > now),
-        ("waiting", record.is_job or record.latest is None),
+        ("waiting", record.is_job or record.latest is None or record.spans),
     )
     return next((state for state, applies in states if applies), "up to date")
 

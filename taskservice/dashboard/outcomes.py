@@ -6,12 +6,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from ..api.views import overdue_span, owed_spans
+from ..api.waits import is_planned, span_wait
 from ..model import timeline
 from ..model.record import Record
 from ..model.spans import FOREVER, Span
 from ..service.behind import ON_TIME
 
-OUTCOMES = ("succeeded", "replayed", "running", "owed", "held", "failed", "skipped")
+OUTCOMES = ("succeeded", "replayed", "running", "waiting", "owed", "held", "failed", "skipped")
 UNKNOWN = "unknown"
 _BY_KIND = {
     "succeeded": "succeeded",
@@ -27,6 +28,8 @@ def outcome_of(record: Record, span: Span, now: int) -> str:
     """Of a range that `past` gave."""
     if span.kind == "running":
         return "running" if record.lease and record.lease.expiry > now else "owed"
+    if not span.held and is_planned(span_wait(record, span, now - ON_TIME)):
+        return "waiting"
     return _BY_KIND.get(span.kind, "held" if span.held else "owed")
 
 

@@ -10,13 +10,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from ..api.views import JOB_STATUSES
+from ..timing.times import to_datetime
 from . import words
 from .graph import BOX_HEIGHT, BOX_WIDTH, STATES
 from .outcomes import OUTCOMES
 from .plot import BARS
+from .step_views import CHILD_OUTCOMES
 
 _NOTICE_COOKIE = "taskservice_notice"
-_PAGES = ("", "tasks", "task", "slice", "related", "queues", "queue", "jobs", "nodes", "new")
+_PAGES = ("", "tasks", "task", "slice", "step", "signals", "related", "queues", "queue", "jobs", "nodes", "new")
 _SECTIONS = {"task": "tasks", "slice": "tasks", "queue": "queues"}
 # A browser drops a cookie of more than 4,096 bytes.
 _LONGEST_NOTICE = 3800
@@ -26,6 +28,7 @@ _templates = Environment(
 )
 _templates.globals.update(words=words, OUTCOMES=OUTCOMES, JOB_STATUSES=JOB_STATUSES, BARS=BARS)
 _templates.globals.update(STATES=STATES, BOX_WIDTH=BOX_WIDTH, BOX_HEIGHT=BOX_HEIGHT)
+_templates.globals.update(CHILD_OUTCOMES=CHILD_OUTCOMES, to_datetime=to_datetime)
 
 
 def root(request: Request) -> str:

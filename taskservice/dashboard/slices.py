@@ -11,6 +11,8 @@ from itertools import islice
 from ..api.views import HistoryEntry, TaskState, history_entry, late_spans, task_state
 from ..model.record import Chunk, Entry, Record
 from ..model.schedule import MOST_COUNTED
+from ..model.step_records import Journal
+from ..presenting.wording import not_waiting
 from ..repository.paging import LedgerToken, read_token, walk_ledger
 from ..service import TaskService, operations
 from ..service.behind import ON_TIME
@@ -39,7 +41,7 @@ class Row:
 
     @property
     def owed(self) -> int:
-        return sum(span.count or MOST_COUNTED for span in self.state.owed)
+        return sum(span.count or MOST_COUNTED for span in not_waiting(self.state))
 
     @property
     def failed(self) -> int:
@@ -51,6 +53,7 @@ class Attempts:
     cell: Cell | None  # None if the time is no slice, or one that has yet to come
     lines: list[HistoryEntry]  # newest first
     complete: bool  # False if older lines may exist that were not read, or have expired
+    journal: Journal | None  # the steps of its latest success
 
 
 class _Missing(Exception):
@@ -98,7 +101,8 @@ class Slices:
         if span or lines:
             outcome = _refined(outcomes.outcome_of(record, span, now) if span else UNKNOWN, list(lines))
             cell = Cell(to_datetime(slice), outcome, any(outcomes.holds(s, slice) for s in late_spans(record, now)))
-        return Attempts(cell, list(map(history_entry, lines)), complete)
+        journal = next((line.journal for line in lines if line.outcome == "succeeded"), None)
+        return Attempts(cell, list(map(history_entry, lines)), complete, journal)
 
     def chunk(self, id: str, rev: int) -> Chunk | None:
         with suppress(_Missing):

@@ -4,13 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ..api.ranges import slice_count
-from ..api.views import Status, late_spans, owed_spans
-from ..model import spans, timeline, turns
-from ..model.record import Record, job_listing
+from ..api.views import Status, late_spans
+from ..api.waits import is_planned, is_retrying, job_wait
+from ..model import journals, spans, timeline, turns
+from ..model.record import Attempt, Record, job_listing
 from ..model.schedule import MOST_COUNTED
 from ..model.spans import Span
 from ..service import TaskService, operations
-from ..service.behind import ON_TIME
+from ..service.behind import ON_TIME, overdue_spans
 from ..stores.protocols import Store
 from ..timing.times import HOUR, SECOND
 
@@ -73,10 +74,10 @@ def skipped(record: Record) -> list[Span]:
 
 def _note_task(found: Findings, record: Record, now: int) -> Rank | None:
     found.paused_tasks += record.paused
-    trouble = [*owed_spans(record, now, ON_TIME), *(span for span in record.spans if span.kind == "failed")]
+    trouble = [*overdue_spans(record, now), *(span for span in record.spans if span.kind == "failed")]
     attempt, lease = record.current, record.lease
     is_running = attempt and lease and lease.expiry > now
-    if attempt and is_running and (attempt.count > 1 or record.since > turns.due_time(record, attempt.slice) + BEHIND):
+    if attempt and is_running and _is_overdue(record, attempt):
         found.overdue_runs.append(record.id)
         running = timeline.span_of(record, attempt, "running")
         trouble.append(Span(running.first, running.last, running.schedule, "running", attempt.count - 1))
@@ -86,9 +87,20 @@ def _note_task(found: Findings, record: Record, now: int) -> Rank | None:
             trouble.append(span)
         else:
             found.skipped_earlier += slice_count(span) or MOST_COUNTED
-    if failing := [span for span in trouble if span.attempts] or late_spans(record, now):
+    retried = {journal.slice for journal in record.journals if not journal.has_succeeded and is_retrying(journal)}
+    if failing := [span for span in trouble if span.attempts or span.first in retried] or late_spans(record, now):
         return True, _start_of_newest(failing)
     return (False, _start_of_newest(trouble)) if trouble else None
+
+
+def _is_overdue(record: Record, attempt: Attempt) -> bool:
+    """Whether a run is a replay, or started late. A pass that follows a planned wait is late by design."""
+    journal = journals.of_attempt(record, attempt)
+    if attempt.count > 1 or is_retrying(journal):
+        return True
+    if journal and any(entry.slice == attempt.slice and entry.outcome == "snoozed" for entry in record.log):
+        return False
+    return record.since > turns.due_time(record, attempt.slice) + BEHIND
 
 
 def _is_recent(span: Span, now: int) -> bool:
@@ -126,8 +138,8 @@ def _note_jobs(found: Findings, store: Store, queues: list[str], now: int) -> No
             found.expired_jobs += sum((job.log[-1].reason or "").startswith("expired") for job in records if job.log)
         found.read_all_jobs &= len(records) < _JOBS_READ
         for job in records:
-            if job.status == "live" and job.current:
-                if job.current.count > bool(job.lease):
+            if job.status == "live" and job.current and not is_planned(job_wait(job, now - ON_TIME)):
+                if job.current.count > bool(job.lease) or is_retrying(journals.find(job)):
                     found.retrying_jobs += 1
                 elif (job.paused or job.definition.after) and not job.lease and job.current.slice < now - BEHIND:
                     found.overdue_jobs += 1

@@ -6,8 +6,10 @@ from starlette.requests import Request
 
 from ..api.ranges import total_slices
 from ..api.views import TaskState, owed_spans
+from ..api.waits import wait_of
 from ..errors import UnknownTask
 from ..presenting.plans import dependents_warning, side_notes
+from ..presenting.steps import wake_notice
 from ..presenting.wording import counted
 from ..service import TaskService, operations
 from ..service.periods import Period
@@ -37,19 +39,22 @@ class TaskActions:
 
     def trigger(self, request: Request, form: Form) -> str:
         state = self._state(request)
+        woken = self._wake_notice(state.id, None, f"the job {quoted(state.id)}")
         time = self._service.trigger(state.id)
         if is_job(state.task):
-            return f"Made the job {quoted(state.id)} due now."
+            return woken or f"Made the job {quoted(state.id)} due now."
         return f"Triggered {quoted(state.id)}, as the slice {timestamp(time)} UTC."
 
     def run_slice(self, request: Request, form: Form) -> str | Question:
         state, time = self._state(request), slice_time(request)
-        if state.task.after and not is_confirmed(form):
+        name = f"the slice {timestamp(time)} UTC of {quoted(state.id)}"
+        woken = self._wake_notice(state.id, time, name)
+        if state.task.after and (state.held or not woken) and not is_confirmed(form):
             again = "again once they succeed" if state.task.refresh else "only this once"
             consequence = f"The slice {timestamp(time)} UTC runs now, even if inputs are missing, and {again}."
             return Question("Run this slice without waiting for its inputs?", consequence, "Run it", (state.id,))
         self._service.trigger(state.id, time_slice=time)
-        return f"Made the slice {timestamp(time)} UTC of {quoted(state.id)} due now."
+        return woken or f"Made {name} due now."
 
     def backfill(self, request: Request, form: Form) -> str | Question:
         ops, state, (start, end) = operations(self._service), self._state(request), _range(request, form)
@@ -108,8 +113,9 @@ class TaskActions:
         def question(plan: Plan) -> Question:
             if not is_job(state.task):
                 owed = f", and what it owes is written off: {words.slice_count(state.owed)} in all" * bool(state.owed)
-                return Question("Cancel this task?", f"It gets no more slices{owed}.", "Cancel the task", (state.id,))
-            title, effect = "Cancel this job?", "It will not start."
+                effect = f"It gets no more slices{owed}.{dependents_warning(plan.counted)}"
+                return Question("Cancel this task?", effect, "Cancel the task", (state.id,))
+            title, effect = "Cancel this job?", "It will not go on." if state.waits_for else "It will not start."
             if running:
                 title, effect = "Cancel this running job?", "Its handler is told to stop, and it is not retried."
             agreed = {"running": "yes" if running else "no"}
@@ -133,10 +139,11 @@ class TaskActions:
         state = self._state(request)
 
         def question(plan: Plan) -> Question:
-            consequence = "It is deleted." + dependents_warning(plan.counted)
+            consequence = "It is deleted."
             if plan.counted.recurring:
                 slices = counted(plan.counted.slices, "slice")
                 consequence = f"Its failed slices are recorded as given up: {slices} in all."
+            consequence += dependents_warning(plan.counted)
             return Question("Forget this failed work?", consequence, "Forget it", (state.id,))
 
         return self._plans.ask_or_act(
@@ -147,6 +154,12 @@ class TaskActions:
             notice=lambda result: _notice("Forgot the failed work of", state.id, result),
             if_empty=f"Nothing changed: {quoted(state.id)} has no failed work.",
         )
+
+    def _wake_notice(self, id: str, time: datetime | None, name: str) -> str | None:
+        """What triggering this work is about to do, if its steps wait."""
+        ops = operations(self._service)
+        wait = wait_of(ops.record(id), None if time is None else to_micros(time), ops.now())
+        return wake_notice(name, wait, ops.steps.would_wake(id, time)) if wait else None
 
     def _state(self, request: Request) -> TaskState:
         if (state := self._service.get(_id(request))) is None:

@@ -10,15 +10,17 @@ from starlette.responses import Response
 
 from ..api.views import task_state
 from ..errors import UnknownTask
-from ..model import edits
+from ..model import edits, journals
 from ..model.record import Record
 from ..service import TaskService, operations
+from ..service.steps import open_journal
 from ..timing.times import optional_datetime, to_datetime, to_micros
 from . import graph, outcomes, why
 from .forms import slice_time, typed_time
 from .pages import COLUMNS
 from .rendering import address, redirect, render
 from .slices import Slices
+from .step_pages import StepPages
 from .words import timestamp
 
 _SLICES_SHOWN = 3 * COLUMNS
@@ -26,9 +28,10 @@ _RELATED_A_PAGE = 100
 
 
 class TaskPages:
-    def __init__(self, service: TaskService, slices: Slices) -> None:
+    def __init__(self, service: TaskService, slices: Slices, step_pages: StepPages) -> None:
         self._service = service
         self._slices = slices
+        self._step_pages = step_pages
 
     def task(self, request: Request) -> Response:
         ops, record, token = operations(self._service), self._record(request), request.query_params.get("page")
@@ -43,6 +46,8 @@ class TaskPages:
             state=state,
             steps=why.steps(self._service, record.id, None),
             graph=graph.graph(ops, record, ops.now()),
+            flow=self._step_pages.flow(request, record, None, journals.find(record) if record.is_job else None),
+            caller=record.caller.id if record.caller else None,
             history=history,
             lines=lines[::-1],
             token=token,
@@ -63,6 +68,8 @@ class TaskPages:
             time=time,
             is_slice=is_slice,
             attempts=attempts,
+            flow=self._step_pages.flow(request, record, slice, open_journal(record, slice) or attempts.journal),
+            token=request.query_params.get("page"),
             earlier=optional_datetime(earlier),
             later=optional_datetime(later),
             steps=why.steps(self._service, record.id, time) if is_slice else [],

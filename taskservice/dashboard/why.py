@@ -16,6 +16,7 @@ from .rendering import address
 
 _MOST_STEPS = 12
 _STYLES = {"running": "running", "upstream": "held", "not_due": "skipped", "busy": "owed", "ended": "skipped"}
+_STYLES |= dict.fromkeys(("sleeping", "signal", "children"), "waiting")
 _FINE = ("succeeded", "outside")
 
 
@@ -95,6 +96,10 @@ def _buttons(reason: Reason, record: Record, now: int, is_first: bool) -> list[B
         return [Button("resume-queue", "Resume the queue", {"queue": record.queue})]
     if reason.time_slice is None:
         return []
+    if kind == "sleeping" and record.is_job:
+        return [Button("trigger", "Wake it now", {**task})]
+    if kind == "sleeping":
+        return [Button("run-slice", "Wake it now", {**task, "at": reason.time_slice})]
     if record.is_job:
         if kind == "failed" and record.status == "failed":
             return [Button("retry", "Retry it", {**task})]

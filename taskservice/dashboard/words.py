@@ -11,13 +11,17 @@ import msgspec
 from ..api.ranges import SliceRange
 from ..api.task import Task, spec_of
 from ..api.views import TaskState
+from ..presenting.steps import WAITS
+from ..presenting.steps import children as children
 from ..presenting.wording import counted as counted
 from ..presenting.wording import duration as duration
 from ..presenting.wording import is_job as is_job
+from ..presenting.wording import not_waiting
 from ..timing.cron import Cron
 
 # Controls, and the marks that reorder the text around them.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]")
+_EXCERPT_BYTES = 160
 _OPTIONS = (
     *(
         "group",
@@ -60,6 +64,16 @@ def block(text: str) -> str:
 
 def as_json(value: Any) -> str:
     return block(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def excerpt(stored: bytes) -> str:
+    """The start of some stored JSON, without decoding the rest."""
+    text = visible(stored[:_EXCERPT_BYTES].decode(errors="ignore"))
+    return text if len(stored) <= _EXCERPT_BYTES else f"{text}… ({len(stored):,} bytes)"
+
+
+def stored_json(stored: bytes) -> str:
+    return block(msgspec.json.format(stored, indent=2).decode(errors="backslashreplace"))
 
 
 def payload(task: Task) -> str:
@@ -120,9 +134,12 @@ def options(task: Task) -> list[tuple[str, str]]:
 
 def badges(state: TaskState) -> list[tuple[str, str]]:
     """What is out of the ordinary, as (style, text)."""
+    owed = not_waiting(state)
     candidates = (
         (state.failed, "failed", f"{slice_count(state.failed)} failed"),
-        (state.owed and state.owed != state.held, "owed", f"{slice_count(state.owed)} owed"),
+        (owed and owed != state.held, "owed", f"{slice_count(owed)} owed"),
+        (state.waiting, "waiting", f"{slice_count(state.waiting)} waiting"),
+        (state.waits_for, "owed" if state.waits_for == "retry" else "waiting", WAITS.get(state.waits_for or "", "")),
         (state.held, "held", "held" if is_job(state.task) else f"{slice_count(state.held)} held"),
         (state.late, "failed", f"{slice_count(state.late)} late"),
         (state.lease and state.status == "waiting", "failed", "node lost"),

@@ -37,4 +37,5 @@ def _dependents(tally: Tally) -> str:
     places = [f"{count:,} in the queue {name!r}" for name, count in queues[:_QUEUES_NAMED]]
     if rest := queues[_QUEUES_NAMED:]:
         places.append(f"{sum(count for _, count in rest):,} in {counted(len(rest), 'more queue')}")
-    return f"{counted(tally.dependents.total(), 'dependent job')}: {', '.join(places)}"
+    jobs = _both((tally.children, "child job"), (tally.dependents.total() - tally.children, "dependent job"))
+    return f"{jobs}: {', '.join(places)}"

@@ -2,7 +2,9 @@
 
 from datetime import timedelta
 
+from ..api.ranges import SliceRange
 from ..api.task import Task
+from ..api.views import TaskState
 
 _UNITS = ("d", 86400), ("h", 3600), ("min", 60), ("s", 1)
 
@@ -26,6 +28,12 @@ def compact_duration(length: timedelta) -> str:
 
 def is_job(task: Task) -> bool:
     return not (task.interval or task.cron)
+
+
+def not_waiting(state: TaskState) -> tuple[SliceRange, ...]:
+    """The owed slices, without those whose steps wait as planned."""
+    waiting = set(state.waiting)
+    return tuple(span for span in state.owed if span not in waiting)
 
 
 def _parts(seconds: float) -> list[tuple[float, str]]:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from ..api.views import owed_spans
+from ..api.waits import without_planned
 from ..engine.cluster.membership import LEASES_SHOWN, NodeReport
 from ..model.record import RECURRING, Record
+from ..model.spans import Span
 from ..repository.paging import walk_listing
 from ..repository.pipelines import read_many
 from ..stores.candidates import Candidate
@@ -17,7 +19,13 @@ ON_TIME = 2 * SECOND
 
 def is_owing(record: Record, now: int) -> bool:
     """The failed slices of a cancelled task do not count, because they can never run."""
-    return record.status != "cancelled" and bool(record.spans or owed_spans(record, now, ON_TIME))
+    has_failed = any(span.kind == "failed" for span in record.spans)
+    return record.status != "cancelled" and (has_failed or bool(overdue_spans(record, now)))
+
+
+def overdue_spans(record: Record, now: int) -> list[Span]:
+    """The owed slices, without those that are about to start and those whose steps wait as planned."""
+    return without_planned(record, owed_spans(record, now, ON_TIME), now - ON_TIME)
 
 
 def could_be_any(oldest: Iterable[Candidate | None], reports: list[NodeReport], now: int) -> bool:

@@ -8,7 +8,7 @@ from itertools import chain
 from ..api.checks import check_id
 from ..api.explanations import Explanation
 from ..api.ranges import slice_count
-from ..api.views import Health, LeaseInfo, NodeInfo, QueueStatus, Status, late_spans, owed_spans
+from ..api.views import Health, LeaseInfo, NodeInfo, QueueStatus, Status, late_spans
 from ..engine.background import Background
 from ..engine.cluster.membership import NodeReport
 from ..engine.context import NodeContext
@@ -100,7 +100,7 @@ class Monitor:
                 seen.add(record.id)
             if behind.is_owing(record, now):
                 owing += 1
-                owed += _slices(owed_spans(record, now, behind.ON_TIME))
+                owed += _slices(behind.overdue_spans(record, now))
                 held += _slices([span for span in record.spans if span.held])
                 failed += _slices([span for span in record.spans if span.kind == "failed"])
         pauses = read_pauses(store, now)

@@ -151,7 +151,7 @@ class Operations:
 
     @property
     def steps(self) -> StepService:
-        """Unread signals, and what running a job again from a step would forget."""
+        """Stored steps, unread signals, and what a signal, a wake or running again from a step does."""
         return self._parts.steps
 
     def replace_job(self, task: Task, time: datetime) -> Task | None:

@@ -52,6 +52,7 @@ class Tally:
     recurring: int = 0
     slices: int | None = 0  # the failed slices of those recurring tasks. None if they are too many to count
     dependents: Counter[str] = field(default_factory=Counter)  # by queue, the other jobs that are cancelled with them
+    children: int = 0  # those of the dependents that a `run.call` enqueued
 
     @property
     def tasks(self) -> int:
@@ -77,18 +78,20 @@ class Plan:
         self._action, self._store, self._clock = action, store, clock
         self.counted = Tally()
         self._targets: dict[str, int] = {}
-        dependents: dict[str, tuple[str, int]] = {}
+        dependents: dict[str, tuple[str, bool, int]] = {}
         for page in action.select():
             records = list(filter(action.would_change, page))
             for record in records:
                 if record.id not in self._targets:  # a task that moves in its listing is read twice
                     self._targets[record.id] = self._stamp(record)
                     self.counted.add(record)
-            dependents |= {id: (job.queue, self._stamp(job)) for id, job in self._dependents_of(records).items()}
+            for id, job in self._dependents_of(records).items():
+                dependents[id] = job.queue, job.caller is not None, self._stamp(job)
             if progress:
                 progress(len(self._targets))
-        self._dependents = {id: stamp for id, (_, stamp) in dependents.items() if id not in self._targets}
+        self._dependents = {id: stamp for id, (*_, stamp) in dependents.items() if id not in self._targets}
         self.counted.dependents.update(dependents[id][0] for id in self._dependents)
+        self.counted.children = sum(dependents[id][1] for id in self._dependents)
 
     @property
     def ids(self) -> list[str]:
@@ -116,13 +119,16 @@ class Plan:
                     done.add(record)
                 else:
                     done.dependents[record.queue] += 1
+                    done.children += record.caller is not None
             if progress:
                 progress(done.tasks)
         self._action.finish(leased)
         return Result(done, self._targets.keys() - ended)
 
     def _dependents_of(self, records: list[Record]) -> dict[str, Record]:
-        return dependents_of(self._store, records, self._clock.micros()) if self._action.ends_jobs else {}
+        if not self._action.ends_jobs:
+            return {}
+        return dependents_of(self._store, records, self._clock.micros(), self._action.is_on_failed_slices)
 
     def _now_cancelled(self, ids: Iterable[str]) -> list[Record]:
         return [record for record in read_many(self._store, sorted(ids)).values() if record.status == "cancelled"]

@@ -17,6 +17,7 @@ from ..api.views import (
     owed_spans,
     task_state,
 )
+from ..api.waits import span_wait
 from ..engine.cluster.membership import NodeReport, read_reports
 from ..engine.context import NodeContext
 from ..errors import UnknownTask, did_you_mean
@@ -206,13 +207,17 @@ def _lines_about(lines: Iterator[tuple[Entry, LedgerToken]], slice: int) -> Iter
             return  # the rest was written before the slice came
 
 
-def _why_owed(record: Record, span: Span) -> str:
+def _why_owed(record: Record, span: Span, now: int) -> str:
     if record.paused and span.kind != "trigger":
         return "paused"
     if span.held:
         return "held until its inputs are settled"
     if span.due == UNTIL_WOKEN:
         return "waits for its children"
+    if (wait := span_wait(record, span, now)) and wait.kind in ("sleep", "step"):
+        return (
+            f"step {wait.step!r} {'sleeps until' if wait.kind == 'sleep' else 'is tried again at'} {utc_text(span.due)}"
+        )
     if span.due:
         return f"not before {utc_text(span.due)}"
     return "an input has changed; no node has started it yet" if span.reason == "refresh" else _WHY_OWED[span.kind]
@@ -228,7 +233,7 @@ def _without_lines(record: Record, now: int) -> list[HistoryEntry]:
         )
     for span in reversed(owed_spans(record, now)):
         if not span.attempts:
-            reason = _why_owed(record, span)
+            reason = _why_owed(record, span, now)
             entries.append(
                 HistoryEntry(to_datetime(span.first), "owed", to_datetime(span.last), slice_count(span), reason=reason)
             )

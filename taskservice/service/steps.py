@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from ..api.checks import check_count, check_id, check_name, encode_json
 from ..api.steps import Step, step_view
 from ..api.views import Page
+from ..api.waits import job_wait
 from ..errors import StoreError, UnknownTask, did_you_mean
 from ..model import journals, step_edits
 from ..model.record import Record
@@ -17,7 +18,7 @@ from ..repository.paging import MAX_PAGE_SIZE, StepToken, read_token, write_toke
 from ..repository.pipelines import deliver
 from ..repository.records import change_for_user
 from ..repository.unique_keys import hold_key
-from ..stores.protocols import Store
+from ..stores.protocols import Change, Store
 from ..stores.transactions import outside_of
 from ..timing.clock import Clock
 from ..timing.times import to_micros
@@ -26,6 +27,8 @@ from .reader import Reader
 
 _TRIES = 20
 _NAMES_OFFERED = 20
+
+Delivery = Literal["awaited", "kept", "repeated", "ended"]
 
 
 class StepService:
@@ -44,21 +47,25 @@ class StepService:
         self._on_changed = on_changed
 
     def send(self, id: str, signal: str, value: Any, key: str | None, connection: object) -> Any:
-        id, signal, json = check_id(id), check_name(signal, "signal"), encode_json(value, "the signal's value")
-        key = None if key is None else check_id(key, "key")
+        if connection is None:
+            return self.deliver(id, signal, value, key) != "ended"
+        id, signal, json, key = _checked(id, signal, value, key)
 
         def send_in(joined: Store) -> bool:
             # The job may be on its way. On SQLite the writer may be waiting for the caller's transaction.
             if outside_of(joined) and not joined.read([id]):
                 self._finish_writes()
-            return self._send(joined, id, signal, json, key).status == "live"
+            return self._send(joined, id, signal, json, key)[1] != "ended"
 
-        if connection is not None:
-            return self._connection.in_transaction(connection, send_in, "write")
+        return self._connection.in_transaction(connection, send_in, "write")
+
+    def deliver(self, id: str, signal: str, value: Any, key: str | None) -> Delivery:
+        """`send`, which also says what became of the signal."""
+        checked = _checked(id, signal, value, key)
         self._finish_writes()
-        job = self._send(self._connection.store, id, signal, json, key)
+        job, delivery = self._send(self._connection.store, *checked)
         self._on_changed({job.queue})
-        return job.status == "live"
+        return delivery
 
     def page(self, id: str, time_slice: datetime | None, page_size: int, token: str | None) -> Page[Step]:
         check_count(page_size, "page_size", 1, MAX_PAGE_SIZE)
@@ -76,6 +83,13 @@ class StepService:
     def unread_signals(self, id: str) -> list[Signal]:
         return self._read(id, None)[2].unread()
 
+    def of_journal(self, id: str, journal: Journal | None) -> Steps:
+        """Raises `JournalDamaged`."""
+        return read_steps(self._connection.store, id, journal)
+
+    def would_wake(self, id: str, time_slice: datetime | None) -> bool:
+        return can_wake(self._read(id, time_slice)[2])
+
     def preview_rewind(self, id: str, name: str) -> tuple[Record, Steps]:
         """Raises what `rewind` would."""
         if not self._reader.record(id).is_job:
@@ -90,11 +104,15 @@ class StepService:
             raise ValueError(f"job {id!r} has no step {name!r}; {hint}")
         return record, steps
 
-    def rewind(self, id: str, name: str) -> None:
+    def rewind(self, id: str, name: str, as_of: Record | None = None) -> bool:
+        """False if the job has run again since `as_of`, the record that a person has agreed to."""
         name = check_name(name, "from_step")
         for _ in range(_TRIES):
-            if self._try_to_rewind(*self.preview_rewind(id, name), name):
-                return
+            if as_of and run_mark(self._reader.record(id)) != run_mark(as_of):
+                return False
+            record, steps = self.preview_rewind(id, name)
+            if (as_of is None or run_mark(record) == run_mark(as_of)) and self._try_to_rewind(record, steps, name):
+                return True
         raise StoreError(f"job {id!r} keeps changing while its steps are read")
 
     def _try_to_rewind(self, read: Record, steps: Steps, name: str) -> bool:
@@ -111,7 +129,7 @@ class StepService:
         self._on_changed({after.queue})
         return True
 
-    def _send(self, store: Store, id: str, signal: str, value: bytes, key: str | None) -> Record:
+    def _send(self, store: Store, id: str, signal: str, value: bytes, key: str | None) -> tuple[Record, Delivery]:
         now = self._clock.micros()
 
         def decide(_: str, record: Record | None) -> Record | None:
@@ -119,11 +137,12 @@ class StepService:
                 return None
             return step_edits.send(record, signal, value, key, now)
 
-        if (job := change_for_user(store, [id], decide)[id].after) is None:
+        change = change_for_user(store, [id], decide)[id]
+        if (job := change.after) is None:
             raise UnknownTask(id)
         if not job.is_job:
             raise ValueError(f"task {id!r} recurs, and only a job can be sent a signal")
-        return job
+        return job, _delivery(change, signal, now)
 
     def _read(self, id: str, time_slice: datetime | None) -> tuple[Record, Journal | None, Steps]:
         record = self._reader.record(id)
@@ -141,8 +160,38 @@ class StepService:
         if record.is_job:
             return journals.find(record)
         slice = None if time_slice is None else to_micros(time_slice, "time_slice")
-        own = [journal for journal in record.journals if not journal.has_succeeded and slice in (None, journal.slice)]
-        if own:
-            return min(own, key=lambda journal: (journal.slice, -journal.generation))
+        if own := open_journal(record, slice):
+            return own
         success = next((entry for entry in self._reader.ledger(record, slice) if entry.outcome == "succeeded"), None)
         return success.journal if success else None
+
+
+def open_journal(record: Record, slice: int | None) -> Journal | None:
+    """Of a slice that has yet to succeed: by default, the oldest."""
+    own = [journal for journal in record.journals if not journal.has_succeeded and slice in (None, journal.slice)]
+    return min(own, key=lambda journal: (journal.slice, -journal.generation), default=None)
+
+
+def can_wake(steps: Steps) -> bool:
+    """Whether `trigger` would end a wait: it ends a sleep, and a step's wait for its retry."""
+    return any(step.kind in ("step", "sleep") and step.due and not step.has_ended for step in steps.by_name.values())
+
+
+def run_mark(record: Record) -> str:
+    """It changes when an ended job runs again. The revision would not do, because a child's report raises it too."""
+    return f"{record.status}-{record.rank}-{record.logged}"
+
+
+def _checked(id: str, signal: str, value: Any, key: str | None) -> tuple[str, str, bytes, str | None]:
+    checked = check_id(id), check_name(signal, "signal"), encode_json(value, "the signal's value")
+    return *checked, None if key is None else check_id(key, "key")
+
+
+def _delivery(change: Change, signal: str, now: int) -> Delivery:
+    before, after = change
+    if before is None or before.status != "live":
+        return "ended"
+    if after is before:
+        return "repeated"
+    wait = job_wait(before, now)
+    return "awaited" if wait and signal in wait.signals else "kept"
