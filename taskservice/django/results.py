@@ -22,6 +22,7 @@ from ..api.task import Task
 from ..api.views import HistoryEntry, TaskState
 from ..errors import LeaseLost, TaskServiceError
 from ..service import TaskService
+from .attempts import attempts_at
 
 _STATUSES = {
     "waiting": TaskResultStatus.READY,
@@ -80,17 +81,6 @@ def in_django(time: datetime | None) -> datetime | None:
     return naive
 
 
-def attempts_at(service: TaskService, id: str, time_slice: datetime | None = None) -> list[HistoryEntry]:
-    """Oldest first. A snooze is not an attempt."""
-    entries: list[HistoryEntry] = []
-    token = None
-    while True:
-        page = service.history(id, time_slice=time_slice, page_size=1000, token=token)
-        entries += [entry for entry in page if entry.node and entry.outcome != "snoozed"]
-        if not (token := page.next):
-            return entries[::-1]
-
-
 def new_result(task: Any, id: str, call: Call, status: Any, attempts: Sequence[HistoryEntry] = ()) -> Any:
     return TaskResult(
         task=task,
@@ -110,7 +100,8 @@ def new_result(task: Any, id: str, call: Call, status: Any, attempts: Sequence[H
 
 def stored_result(service: TaskService, task: Any, call: Call, state: TaskState) -> Any:
     attempts = attempts_at(service, state.id)
-    result = new_result(task, state.id, call, _STATUSES[state.status], attempts)
+    is_between_steps = state.status == "waiting" and attempts and attempts[-1].outcome == "running"
+    result = new_result(task, state.id, call, _STATUSES["active" if is_between_steps else state.status], attempts)
     ended = None
     if state.status == "cancelled":
         last = next(iter(service.history(state.id, page_size=1)), None)

@@ -21,6 +21,8 @@ from ..errors import StoreError
 from ..service import TaskService, operations
 from ..timing.times import to_datetime
 from . import catalog, results
+from .attempts import attempts_at
+from .passes import call_task
 
 _STORE_AWAY_WAIT = 1
 
@@ -57,16 +59,17 @@ def run_task(run: Run) -> Any:
     except ImproperlyConfigured as error:
         raise Fail(f"the task's backend cannot be used: {error}") from None
     try:
-        attempts = results.attempts_at(service, run.task.id, run.time_slice if recurs else None)
+        attempts = attempts_at(service, run.task.id, run.time_slice if recurs else None)
     except StoreError:
         raise Snooze(_STORE_AWAY_WAIT) from None  # the task has not been called, so no attempt is spent
     if recurs:  # a backfill counts from 1 again
         attempts = attempts[-run.attempt :]
     call.enqueued_at = call.enqueued_at or run.time_slice
     result = results.new_result(task, run.key if recurs else run.task.id, call, TaskResultStatus.RUNNING, attempts)
+    resumes = bool(attempts) and (attempts[-1].token or run.token) < run.token
     # Here too, because async middleware takes the service's own off this thread.
     with contextmanager(fresh_connections)(run):
-        return _call(service, result)
+        return _call(service, run, result, resumes)
 
 
 def _service_of(task: Any) -> TaskService:
@@ -78,7 +81,7 @@ def _service_of(task: Any) -> TaskService:
     return service
 
 
-def _call(service: TaskService, result: Any) -> Any:
+def _call(service: TaskService, run: Run, result: Any, resumes: bool) -> Any:
     """A receiver that raises is logged by Django, and does not change the outcome."""
     task = result.task
     sender = type(task.get_backend())
@@ -88,10 +91,11 @@ def _call(service: TaskService, result: Any) -> Any:
         results.update(result, status=status, finished_at=now, _return_value=value)
         task_finished.send_robust(sender, task_result=result)
 
-    task_started.send_robust(sender, task_result=result)
+    if not resumes:
+        task_started.send_robust(sender, task_result=result)
     context = [TaskContext(task_result=result)] if task.takes_context else []
     try:
-        value = results.plain(task.call(*context, *result.args, **result.kwargs))
+        value = results.plain(call_task(run, task, [*context, *result.args], result.kwargs))
         encode_json(value, "the return value")  # or the task would succeed, and seem to have returned None
     except (Snooze, Suspended):
         raise

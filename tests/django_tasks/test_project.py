@@ -96,7 +96,7 @@ def test_jobs_in_a_store_that_may_be_real_outlast_a_test(sqlite_url, tmp_path):
 SUBSCRIBE = """
 from django.core.management import call_command
 from django.test import Client
-from tests.django_tasks.probe.tasks import in_process
+from tests.django_tasks.probe.tasks import in_process, sleep_in_process
 
 call_command("migrate")
 client = Client(HTTP_HOST="localhost")
@@ -104,7 +104,7 @@ welcome = client.post("/subscribe/", {"email": " Ada@Example.com"}).json()["id"]
 assert client.post("/subscribe/", {"email": "ada@example.com"}).status_code == 400
 assert client.get(f"/welcome/{welcome}/").json() == {"status": "READY", "attempts": 0}
 assert client.get("/welcome/nothing/").status_code == 404
-print(welcome, in_process.enqueue().id)
+print(welcome, in_process.enqueue().id, sleep_in_process.enqueue().id)
 """
 
 
@@ -112,14 +112,15 @@ print(welcome, in_process.enqueue().id)
 @on("sqlite", "postgresql")
 def test_the_example_runs_with_a_node(url, tmp_path):
     project = Project(tmp_path, url)
-    welcome, apart = project.manage("shell", "-v0", "-c", SUBSCRIBE).split()[-2:]
+    welcome, apart, sleeper = project.manage("shell", "-v0", "-c", SUBSCRIBE).split()[-3:]
     with TaskService(url) as service, project.node("--workers", "2", "--backend=default") as node:
 
         def has_ended(id):
             assert node.poll() is None, node.stdout.read()
             return service.get(id).status not in ("waiting", "active")
 
-        wait_until(lambda: has_ended(welcome) and has_ended(apart))
+        wait_until(lambda: all(map(has_ended, (welcome, apart, sleeper))))
+        assert service.get(sleeper).result == "AFTER"
         assert service.get(welcome).result == "ada@example.com"
         pid, subscribers, attempt = service.get(apart).result
         assert (pid != node.pid, subscribers, attempt) == (True, 1, 1)

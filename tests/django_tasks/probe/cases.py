@@ -20,7 +20,7 @@ from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskRes
 from django.test import Client, SimpleTestCase, TestCase, TransactionTestCase, override_settings
 from newsletter.models import Subscriber
 
-from taskservice import Task
+from taskservice import Fail, StepFailed, Task
 from taskservice.django import Backend, configure, get_service, recurring
 from taskservice.testing import ManualClock
 
@@ -204,6 +204,90 @@ class Results(Case):
                 self.service.tick()
             self.assertEqual(self.service.get(job.id).status, "failed")
         self.assertEqual((tasks.seen, "this" in sys.modules), ([], False))
+
+
+class Steps(Case):
+    def setUp(self):
+        super().setUp()
+        self.heard = self.listen()
+
+    def after(self, seconds, result):
+        self.clock.advance(seconds)
+        self.finished(result)
+        return result.status, result.attempts, [error.exception_class for error in result.errors]
+
+    def signals(self):
+        return [(name, status, attempts) for name, _, status, attempts in self.heard if name != "enqueued"]
+
+    def assert_one_attempt(self, status):
+        self.assertEqual(self.signals(), [("started", "RUNNING", 1), ("finished", status, 1)])
+
+    def test_a_sleep_is_part_of_one_attempt(self, flow=tasks.flow):
+        result = flow.enqueue()
+        self.assertEqual(self.after(0, result), ("RUNNING", 1, []))
+        self.assertEqual((result.finished_at, self.signals()), (None, [("started", "RUNNING", 1)]))
+        self.assertEqual(self.after(60, result), ("SUCCESSFUL", 1, []))
+        self.assertEqual((result.return_value, Subscriber.objects.count()), (["a@example.com", "accepted", 1], 1))
+        self.assertEqual((result.started_at, result.last_attempted_at), (START, START))
+        self.assertGreaterEqual(result.finished_at, START + timedelta(seconds=60))
+        self.assert_one_attempt("SUCCESSFUL")
+
+    def test_the_retry_of_a_step_is_no_failure(self, flow=tasks.flow):
+        result = self.finished(flow.enqueue(refusals=1))
+        with self.assertLogs("taskservice"), self.assertNoLogs("django.tasks", "ERROR"):
+            self.assertEqual(self.after(60, result), ("RUNNING", 1, []))
+        self.assertEqual(self.after(5, result), ("SUCCESSFUL", 1, []))
+        self.assertEqual(tasks.seen, ["tried"] * 2)
+        self.assert_one_attempt("SUCCESSFUL")
+
+    def test_a_step_that_is_out_of_attempts_fails_the_task(self, flow=tasks.flow):
+        result = self.finished(flow.enqueue(refusals=2))
+        with self.assertLogs("taskservice"), self.assertLogs("django.tasks", "ERROR"):
+            self.after(60, result)
+            self.assertEqual(self.after(5, result), ("FAILED", 1, [StepFailed]))
+        self.assertIn("not yet", result.errors[0].traceback)
+        self.assert_one_attempt("FAILED")
+
+    def test_an_async_sleep(self):
+        self.test_a_sleep_is_part_of_one_attempt(tasks.async_flow)
+
+    def test_an_async_retry(self):
+        self.test_the_retry_of_a_step_is_no_failure(tasks.async_flow)
+
+    def test_an_async_failure(self):
+        self.test_a_step_that_is_out_of_attempts_fails_the_task(tasks.async_flow)
+
+    def test_a_wait_that_is_wrapped_or_swallowed_does_not_finish_the_task(self):
+        for task in (tasks.sleep_in_a_group, tasks.swallow_the_sleep):
+            with self.subTest(task.name):
+                self.heard.clear()
+                result = task.enqueue()
+                self.assertEqual(self.after(0, result), ("RUNNING", 1, []))
+                self.assertEqual(self.after(60, result), ("SUCCESSFUL", 1, []))
+                self.assert_one_attempt("SUCCESSFUL")
+        self.assertEqual(tasks.seen, ["beside"])
+
+    def test_a_mistake_in_the_steps_finishes_the_task(self):
+        with self.assertLogs("taskservice"), self.assertLogs("django.tasks", "ERROR") as logs:
+            result = self.finished(tasks.repeat_a_name.enqueue())
+        self.assertIs(logs.records[0].exc_info[0], Fail)
+        self.assertIn("used twice", result.errors[0].traceback)
+        self.assert_one_attempt("FAILED")
+
+    def test_a_failure_outside_the_steps_is_an_attempt(self):
+        result = self.finished(tasks.fail_between_waits.enqueue())
+        with self.assertLogs("taskservice"), self.assertLogs("django.tasks", "ERROR"):
+            self.assertEqual(self.after(60, result), ("READY", 1, [tasks.Refused]))
+        self.assertEqual(self.after(10, result), ("RUNNING", 2, [tasks.Refused]))
+        self.service.send(result.id, "go", "now")
+        self.assertEqual(self.after(0, result), ("SUCCESSFUL", 2, [tasks.Refused]))
+        self.assertEqual(result.return_value, ["now", 2])
+        self.assertEqual([status for _, status, _ in self.signals()], ["RUNNING", "FAILED", "RUNNING", "SUCCESSFUL"])
+
+    def test_a_task_can_be_cancelled_in_its_sleep(self):
+        result = self.finished(tasks.flow.enqueue())
+        self.service.cancel(result.id)
+        self.assertEqual((self.after(60, result)[:2], tasks.seen), (("FAILED", 1), []))
 
 
 class Transactions(Case):

@@ -1,5 +1,8 @@
+import asyncio
 import os
+from contextlib import suppress
 
+from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 from django.tasks import task
 from newsletter.models import Subscriber
@@ -90,6 +93,75 @@ def in_process(context):
 @task(takes_context=True, priority=3)
 def beat(context, label):
     seen.append((label, context.attempt))
+
+
+def note(name):
+    seen.append(name)
+    return name.upper()
+
+
+def refuse(times):
+    seen.append("tried")
+    if seen.count("tried") <= times:
+        raise Refused("not yet")
+    return "accepted"
+
+
+def subscribe_in_step(email: str) -> str:
+    with transaction.atomic():
+        Subscriber.objects.create(email=email)
+        current_run().succeed_in(connection, email)
+    return email
+
+
+@task(takes_context=True)
+def flow(context, refusals=0):
+    run = current_run()
+    email = run.step("subscribe", subscribe_in_step, "a@example.com")
+    run.sleep("rest", 60)
+    return [email, run.step("ask", refuse, refusals, retry=Retry(1, wait=5, jitter=0)), context.attempt]
+
+
+@task(takes_context=True)
+async def async_flow(context, refusals=0):
+    run = current_run().aio
+    email = await run.step("subscribe", sync_to_async(subscribe_in_step), "a@example.com")
+    await run.sleep("rest", 60)
+    return [email, await run.step("ask", refuse, refusals, retry=Retry(1, wait=5, jitter=0)), context.attempt]
+
+
+@task
+async def sleep_in_a_group():
+    run = current_run().aio
+    async with asyncio.TaskGroup() as group:
+        group.create_task(run.sleep("rest", 60))
+        group.create_task(run.step("beside", note, "beside"))
+
+
+@task
+def swallow_the_sleep():
+    with suppress(BaseException):
+        current_run().sleep("rest", 60)
+
+
+@task
+def repeat_a_name():
+    for _ in range(2):
+        current_run().step("twice", note, "twice")
+
+
+@task(takes_context=True, queue_name="again")
+def fail_between_waits(context):
+    current_run().sleep("rest", 60)
+    if context.attempt == 1:
+        raise Refused("outside a step")
+    return [current_run().receive("go"), context.attempt]
+
+
+@task(queue_name="apart")
+def sleep_in_process():
+    current_run().sleep("rest", 0.2)
+    return current_run().step("after", note, "after")
 
 
 def unmarked():
