@@ -1,4 +1,4 @@
-"""`taskservice demo`: three node processes, one failure, one kill, and an audit of what happened."""
+"""`taskservice demo`: three node processes, one failure, two kills, and an audit of what happened."""
 
 from .show import DemoFailed, run_demo
 

@@ -6,6 +6,9 @@ from typing import Literal
 from msgspec import Struct
 
 HANDLER = "demo"
+ORDER_HANDLER = "demo-order"
+FATAL_STEP = "pack"  # the first node to reach it hangs, and is killed
+SIGNAL = "shipped"
 LEASE = 3
 
 
@@ -16,12 +19,13 @@ class Orders(Struct):
 
 
 class Sighting(Struct, frozen=True):
-    """`ran` and `hung` come from inside the handler; the outcomes, once the store has accepted them."""
+    """`ran`, `stepped` and `hung` come from inside the handler; the outcomes, once the store has accepted them."""
 
-    kind: Literal["ready", "ran", "hung", "succeeded", "failed", "lost", "exited"]
+    kind: Literal["ready", "ran", "stepped", "hung", "succeeded", "snoozed", "failed", "lost", "exited"]
     node: str
     at: datetime
     task: str = ""
     slice: datetime | None = None
     attempt: int = 0
     token: int = 0
+    step: str = ""

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from .. import Event, LeaseLost, Run, TaskService
-from .messages import HANDLER, LEASE, Orders, Sighting
+from .messages import FATAL_STEP, HANDLER, LEASE, ORDER_HANDLER, SIGNAL, Orders, Sighting
 
 _WORK_SECONDS = 0.3
 _printing = threading.Lock()
@@ -37,8 +37,24 @@ def serve(orders: Orders) -> None:
             threading.Event().wait()
         time.sleep(_WORK_SECONDS)
 
+    @service.handler(ORDER_HANDLER)
+    def fulfil(run: Run) -> None:
+        about = run.task.id, run.time_slice, run.attempt, run.token
+        report("ran", *about)
+
+        def perform(step: str) -> None:
+            report("stepped", *about, step)
+            if step == FATAL_STEP and _is_first(Path(orders.folder, step)):
+                report("hung", *about)
+                threading.Event().wait()
+
+        for step in ("reserve", "charge", FATAL_STEP):
+            run.step(step, perform, step)
+        run.receive(SIGNAL)
+        run.step("notify", perform, "notify")
+
     def on_event(event: Event) -> None:
-        if event.kind in ("succeeded", "failed"):
+        if event.kind in ("succeeded", "failed", "snoozed"):
             kind = "lost" if isinstance(event.error, LeaseLost) else event.kind
             report(kind, event.task_id, event.time_slice, event.attempt, event.token)
 

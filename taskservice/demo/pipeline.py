@@ -1,4 +1,4 @@
-"""The demo's second part: an hour that waits for its minutes. It runs in memory, so that an hour takes no time."""
+"""The demo's last part: an hour that waits for its minutes. It runs in memory, so that an hour takes no time."""
 
 import logging
 from collections.abc import Callable

@@ -16,6 +16,7 @@ from ..service import operations
 from .audit import Slice, audit
 from .messages import HANDLER, LEASE, Orders, Sighting
 from .nodes import Nodes
+from .order import show_order
 from .pipeline import show_pipeline
 
 Say = Callable[[str, str], None]
@@ -49,6 +50,7 @@ def run_demo(url: str | None, say: Say) -> None:
         due = show.schedule()
         show.narrate(due)
         show.count(due)
+        show.fulfil_an_order()
         if not show_pipeline(say):
             raise DemoFailed("the hour did not wait for its minutes")
 
@@ -57,6 +59,7 @@ class _Show:
     def __init__(self, service: TaskService, orders: Orders, say: Say) -> None:
         self._service, self._orders, self._say = service, orders, say
         self._ids = {f"{orders.queue}/{name}": name for name in _MISHAPS}
+        self._order = f"{orders.queue}/order"
         self._nodes = Nodes()
         self._sightings: list[Sighting] = []
 
@@ -112,10 +115,14 @@ class _Show:
             raise DemoFailed("the tally is wrong")
         self._say("Every slice succeeded exactly once.", "bold green")
 
+    def fulfil_an_order(self) -> None:
+        if not show_order(self._service, self._nodes, self._order, self._orders.queue, self._say):
+            raise DemoFailed("the order did not go through its steps as it should")
+
     def clean_up(self) -> None:
         self._nodes.stop()
         store = operations(self._service).store
-        delete_tasks(store, list(store.read(list(self._ids)).values()), lambda _: True)
+        delete_tasks(store, list(store.read([*self._ids, self._order]).values()), lambda _: True)
         drop_queue_name(store, self._orders.queue)
         for name in self._nodes.names:
             store.report_node(name, None, 0)

@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from taskservice import HistoryEntry, Task, TaskService
-from taskservice.demo import show
+from taskservice.demo import order, show
 from taskservice.demo.audit import audit
 from taskservice.demo.messages import Sighting
 from taskservice.testing import ManualClock
@@ -31,6 +32,10 @@ def assert_passed(process):
     assert re.search(r"FAILED.*REPLAY", process.output, re.DOTALL)
     assert re.search(r"KILLED node (\w).*TAKEOVER from node \1", process.output, re.DOTALL)
     assert re.search(r"ran and succeeded +15  expected 15", process.output)
+    killed, resumed = re.search(r"KILLED node (\w) [^\n]*'pack'.*RESUMED on node (\w)", process.output, re.S).groups()
+    assert killed != resumed
+    assert re.findall(r"node (\w) runs the step 'charge'", process.output) == [killed]
+    assert re.search(r"WAITING.*reserve 1, charge 1, pack 2, notify 1.*charged once", process.output, re.DOTALL)
     assert re.search(r"HELD: 59 of.*failed list.*RELEASED.*found 60 of 60", process.output, re.DOTALL)
     assert not any(map(psutil.pid_exists, node_pids(process.output)))
 
@@ -103,6 +108,22 @@ def test_a_wrong_tally_fails_the_demo(cli, monkeypatch):
 
 def test_a_store_in_memory_is_refused(cli):
     assert "cannot share" in cli("demo", "--url", "memory://", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("steps", "end", "passes"),
+    [
+        ("reserve charge pack pack notify", "succeeded", True),
+        ("reserve charge pack charge pack notify", "succeeded", False),
+        ("reserve charge pack pack notify", "failed", False),
+    ],
+)
+def test_an_order_passes_only_if_it_ends_and_was_charged_once(steps, end, passes):
+    seen = [Sighting("stepped", "A", ONE, "order", step=step) for step in steps.split()]
+    reports = iter([*seen, Sighting(end, "A", ONE, "order")])
+    nodes = SimpleNamespace(next_sighting=lambda deadline: next(reports, None))
+    with TaskService("memory://") as service:
+        assert order.show_order(service, nodes, "order", "demo", lambda words, style: None) == passes
 
 
 ONE, TWO = at("13:00:00"), at("13:00:02")
