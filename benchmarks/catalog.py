@@ -1,6 +1,6 @@
 """Every workload, and the systems that it runs on."""
 
-from benchmarks import cassandra, everyday, flow, load, matrix, pipelines, workloads
+from benchmarks import cassandra, everyday, flow, load, matrix, pipelines, steps, workloads
 from benchmarks.targets import SYSTEMS
 
 STORES = ["sqlite", "postgresql", "cassandra"]
@@ -36,7 +36,14 @@ _LOAD = {
 }
 _FLOW = dict.fromkeys([pipelines.handoff, flow.priority, flow.fairness, flow.rates, flow.own_workers], STORES)
 _MATRIX = dict.fromkeys([matrix.options, matrix.collections, matrix.pairs], STORES)
-_ALL = _SPEED | _MATRIX | _LOAD | _FLOW
+_STEPS = {
+    steps.many_steps: [*STORES, "dbos"],
+    steps.step_chain: [*STORES, "dbos"],
+    steps.long_job: STORES,
+    steps.dormant: STORES,
+    steps.signals: STORES,
+}
+_ALL = _SPEED | _MATRIX | _LOAD | _FLOW | _STEPS
 
 # In the order in which they are given time for repeats.
 WORKLOADS = {function.__name__: function for function in _ALL}
@@ -46,4 +53,5 @@ GROUPS = {
     "matrix": [function.__name__ for function in _MATRIX],
     "load": [function.__name__ for function in _LOAD],
     "flow": [function.__name__ for function in _FLOW],
+    "steps": [function.__name__ for function in _STEPS],
 }

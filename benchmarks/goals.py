@@ -30,7 +30,7 @@ def goals(results):
     measured = {system for cells in results.workloads.values() for system in cells}
     for store in (*STORES, "cassandra-periodic"):
         if store in measured:
-            for group in (_matrix, _speed, _against_other, _load, _flow):
+            for group in (_matrix, _speed, _against_other, _load, _flow, _steps):
                 yield from (Goal(store, *row) for row in group(results, store))
 
 
@@ -102,6 +102,24 @@ def _flow(results, store):
         yield f"Rate({rate}), most starts in a second", most, f"<= {rate}"
         yield f"Rate({rate}), % of the rate", figure("rates", f"{rate}.percent_of_rate"), ">= 90"
     yield "mail beside slow webhooks, p99 ms", figure("own_workers", "p99_ms"), "< 300"
+
+
+def _steps(results, store):
+    def ratio(workload, name, other):
+        return results.median(workload, store, name) / results.median(workload, store, other)
+
+    if store == "postgresql":
+        for workload, bound in (("many_steps", ">= 5"), ("step_chain", ">= 1")):
+            ours, theirs = (results.median(workload, system, "steps_per_s") for system in (store, "dbos"))
+            yield f"{workload}, times DBOS's steps a second", ours / theirs, bound
+    yield "long_job, a late step, times an early one", ratio("long_job", "last_step_ms", "first_step_ms"), "<= 1.3"
+    reads = _worst(results, "long_job", store, "resume.most_reads_of_a_row")
+    yield "long_job, most reads of a stored step in a resume", reads, "<= 1"
+    # An idle node's CPU is so near zero that a ratio would be noise.
+    full, empty = (results.median("dormant", store, f"{state}.cpu_percent") for state in ("full", "empty"))
+    yield "dormant, % of a core more than with no jobs", full - empty, "<= 0.5"
+    yield "dormant, memory, times that with no jobs", ratio("dormant", "full.node_mb", "empty.node_mb"), "<= 1.1"
+    yield "signals, median from send, times from enqueue", ratio("signals", "send.p50_ms", "enqueue.p50_ms"), "<= 1.3"
 
 
 def _worst(results, workload, store, figure):

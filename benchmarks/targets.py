@@ -32,7 +32,7 @@ SYSTEMS = {
     "pgqueuer": ("benchmarks.systems.pgq:PGQueuer", "postgres", f"one connection, {_PGQUEUER}"),
     "pgqueuer-pool": ("benchmarks.systems.pgq:PGQueuerPool", "postgres", f"four connections, {_PGQUEUER}"),
     "procrastinate": ("benchmarks.systems.procrast:Procrastinate", "postgres", "uvloop, 16 at once, 50 ms poll"),
-    "dbos": ("benchmarks.systems.durable:Dbos", "postgres", "workflows without steps, no limit, 50 ms poll"),
+    "dbos": ("benchmarks.systems.durable:Dbos", "postgres", "queued workflows, no limit on the queue, 50 ms poll"),
 }
 
 

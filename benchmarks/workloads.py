@@ -50,6 +50,13 @@ class Sizes:
     backlog: int = 100_000
     backlog_sleep: float = 0.02  # three nodes then need over 40 s for it, so it outlasts the probes
     rate_for: float = 30
+    # Those of the steps workloads.
+    step_jobs: int = 1000
+    chain: int = 2000
+    long_job: int = 10_000
+    dormant: int = 100_000
+    idle_for: float = 10
+    signals: int = 200
 
 
 QUICK = Sizes(100, 200, 300, 300, 200, 10, 50, 100, 32, 0.2, 1)
@@ -57,6 +64,7 @@ QUICK = replace(QUICK, sleepers=20, sleep=0.2, compute=0.2, batch=20, payloads=4
 QUICK = replace(QUICK, sustained=2000, lone=3, cell=10, pair=10)
 QUICK = replace(QUICK, tenants=20)
 QUICK = replace(QUICK, backlog=2000, backlog_sleep=0.2, rate_for=2)
+QUICK = replace(QUICK, step_jobs=20, chain=30, long_job=200, dormant=40, idle_for=0.3, signals=10)
 
 
 class Overrun(Failure):

@@ -2,10 +2,11 @@
 
 import math
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import flow, load, matrix
+from benchmarks import flow, load, matrix, steps
 from benchmarks.child import Failure
 from benchmarks.goals import goals
 from benchmarks.results import Results
@@ -54,6 +55,34 @@ def test_a_flow_workload_gives_a_figure_for_each_of_its_goals(target, tmp_path):
         figures = flow.own_workers(target, QUICK)
 
     assert len(verdicts(tmp_path, "own_workers", [figures])) == 1
+
+
+@pytest.mark.parametrize(("name", "count"), [("long_job", 2), ("dormant", 2), ("signals", 1)])
+def test_a_steps_workload_gives_a_figure_for_each_of_its_goals(target, tmp_path, name, count):
+    with target.fresh():
+        figures = getattr(steps, name)(target, QUICK)
+
+    assert len(verdicts(tmp_path, name, [figures])) == count
+    if name == "long_job":
+        assert figures["resume.reads"] > 0, "the meter must see the reads that it judges"
+
+
+def test_steps_are_judged_against_dbos(target, tmp_path):
+    with target.fresh():
+        ours = steps.many_steps(target, QUICK)
+    results = Results(tmp_path / "results.json")
+    cells = {"postgresql": {"samples": [ours]}, "dbos": {"samples": [{"steps_per_s": ours["steps_per_s"] / 4}]}}
+    results.workloads = {"many_steps": cells, "step_chain": cells}
+
+    assert [goal.verdict for goal in goals(results) if not math.isnan(goal.value)] == ["MISSED", "met"]
+
+
+@pytest.mark.parametrize("numbers", [[0], [0, 0], [0, 1, 1], [0, 2]])
+def test_a_sample_with_a_step_missing_or_repeated_does_not_count(numbers):
+    node = SimpleNamespace(call=lambda method: [("task-0", number, 0.0) for number in numbers])
+
+    with pytest.raises(Failure, match="steps by number of runs"):
+        steps._verified_steps([node], 1, 2)
 
 
 def test_a_rate_is_judged_over_every_span_and_every_sample(tmp_path):

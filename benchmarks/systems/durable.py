@@ -28,7 +28,10 @@ class Dbos(System):
 
     def start(self):
         DBOS.workflow(name="work")(lambda key: self.note_start(key))
-        self._launch()
+        self._serve()
+
+    def _serve(self, **config):
+        self._launch(**config)
         # The default poll is 1 s. A limit on the workers would also be a limit on the jobs that each poll takes.
         DBOS.register_queue("default", polling_interval_sec=0.05)
 
@@ -58,9 +61,9 @@ class Dbos(System):
     def stored(self):
         return self._count("true")
 
-    def _launch(self):
+    def _launch(self, **config):
         where = {"system_database_url": self._url, "dbos_system_schema": "public"}
-        DBOS(config={"name": "bench", "application_version": _VERSION, "log_level": "ERROR", **where})
+        DBOS(config={"name": "bench", "application_version": _VERSION, "log_level": "ERROR", **where, **config})
         DBOS.launch()
 
     def _enqueue(self, key, **options):
