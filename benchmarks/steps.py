@@ -40,7 +40,7 @@ def long_job(target, sizes):
     steps = sizes.long_job - 1
     loader.call("add", 1, steps, ["receive"])
     first.call("serve")
-    _await_waiting(first, 1, steps)
+    _await_waiting(first, 1)
     first.call("stop")
     second.call("watch_reads")
     second.call("serve")
@@ -62,11 +62,12 @@ def dormant(target, sizes):
     """An idle node with no jobs, and with 100,000 of which half sleep and half wait for a signal."""
     loader, runner = _spawn(target, 2)
     figures = {"jobs": sizes.dormant, **_idle(target, sizes, "empty")}
-    loader.call("add", sizes.dormant, 1, ["sleep", "receive"])
+    loader.call("add", sizes.dormant, 0, ["sleep", "receive"])
     runner.call("serve")
-    _await_waiting(runner, sizes.dormant, sizes.dormant)
+    _await_waiting(runner, sizes.dormant)
     figures |= _idle(target, sizes, "runner", runner)
-    _verified_steps([runner], sizes.dormant, 1)
+    _expect(len(runner.call("first_passes")), sizes.dormant, "jobs that began")
+    _expect(runner.call("count_passes"), sizes.dormant, "calls of the handler")
     figures |= _idle(target, sizes, "full")
     _expect(loader.call("waiting"), sizes.dormant, "jobs that still wait")
     return figures
@@ -78,7 +79,7 @@ def signals(target, sizes):
     count = sizes.signals
     node.call("serve")
     enqueued = producer.call("enqueue_at", _paced(count))
-    _await_waiting(node, count, count)
+    _await_waiting(node, count)
     sent = producer.call("send_at", _paced(count))
     node.call("await_runs", count)
     [went_on] = _verified_starts([node], count, 1)
@@ -121,7 +122,7 @@ def _idle(target, sizes, label, node=None):
         figures["server_cpu_percent"] = used["server_cpu"] / used["time"] * 100
     node.call("stop")
     if is_fresh:
-        _expect(len(node.call("first_passes")), 0, "jobs that an idle node ran")
+        _expect(node.call("count_passes"), 0, "jobs that an idle node ran")
     return {f"{label}.{name}": value for name, value in figures.items()}
 
 
@@ -132,11 +133,11 @@ def _paced(count):
     return times
 
 
-def _await_waiting(node, jobs, steps):
+def _await_waiting(node, jobs):
     deadline = time.time() + PATIENCE
-    while node.call("count_steps") < steps or node.call("waiting") < jobs:
+    while (passes := node.call("count_passes")) < jobs or node.call("waiting") < jobs:
         if time.time() > deadline:
-            raise Failure(f"only {node.call('count_steps'):,} of {steps:,} steps ran, or their jobs did not wait")
+            raise Failure(f"of {jobs:,} jobs, {passes:,} began, and not all came to wait")
         time.sleep(0.2)
 
 

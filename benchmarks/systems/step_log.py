@@ -15,6 +15,3 @@ class StepLog:
 
     def steps(self):
         return self._steps
-
-    def count_steps(self):
-        return len(self._steps)

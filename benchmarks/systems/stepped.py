@@ -33,12 +33,15 @@ class Stepped(StepLog, Product):
         return began
 
     def serve(self):
-        self._first_passes = {}
+        self._first_passes, self._passes = {}, []
         self._service.handler("flow")(self._flow)
         self._service.start()
 
     def first_passes(self):
         return self._first_passes
+
+    def count_passes(self):
+        return len(self._passes)
 
     def waiting(self):
         return self.counts().get("default", {}).get("waiting", 0)
@@ -61,6 +64,7 @@ class Stepped(StepLog, Product):
     def _flow(self, run):
         id, (steps, wait) = run.task.id, run.task.payload
         self._first_passes.setdefault(id, time.time())
+        self._passes.append(id)
         for number in range(steps):
             run.step(f"step-{number}", self.note_step, id, number)
         if wait == "sleep":
