@@ -17,6 +17,8 @@ class Steps:
         self.signals: dict[int, Signal] = {}
         self.outcomes: dict[int, dict[int, ChildOutcome]] = defaultdict(dict)  # by the step's number, then the child's
         self.next_number = 0  # no number is used twice, because the ids of children are made of it
+        # A retry forgets a failed step, but not that it started: it may have undone some of an earlier step's work.
+        self._last_started = -1
         for entry in entries:
             self.add(entry)
 
@@ -27,6 +29,7 @@ class Steps:
                 if (old := self.by_name.get(entry.name)) is None or old.status != "succeeded":
                     self.by_name[entry.name] = entry
                 self.next_number = max(self.next_number, entry.number + 1, entry.first_follower)
+                self._last_started = max(self._last_started, entry.number)
             case Signal():
                 self.signals[entry.number] = entry
             case ChildOutcome():
@@ -35,6 +38,7 @@ class Steps:
                 self._reopen_failures()
             case Rewound():
                 self.by_name = {name: step for name, step in self.by_name.items() if step.number < entry.step}
+                self._last_started = max((step.number for step in self.by_name.values()), default=-1)
             case Woken():
                 for step in self.in_order():
                     if step.kind in ("step", "sleep") and not step.has_ended and step.due is not None:
@@ -50,7 +54,7 @@ class Steps:
 
     def unanswered_failures(self) -> list[StoredStep]:
         """The failures after which no step has started. The handler has not acted on them, so a retry may undo them."""
-        last = max((step.number for step in self.by_name.values()), default=-1)
+        last = self._last_started
         return [step for step in self.by_name.values() if step.status == "failed" and step.first_follower > last]
 
     def _reopen_failures(self) -> None:

@@ -39,7 +39,9 @@ def follow_up(store: Store, records: Sequence[Record], now: int, skip_locked: bo
     for record in (record for record in records if record.abandoned):
         cancelled, is_done = cancel_calls(store, record.id, record.abandoned, now, skip_locked)
         changed += cancelled
-        if is_done:
+        # A cancelled run may still be storing children, and may die before it looks again. So this is done once more
+        # when its lease has ended.
+        if is_done and not (record.lease and record.is_run_cancelled):
             _note_cancelled(store, record, now, skip_locked)
     return changed
 
