@@ -45,6 +45,7 @@ simulate: .venv/dev.stamp
 	$(BIN)/python -m tests.simulation --seeds 500 --first 3000000 $(ARGS)
 	$(BIN)/python -m tests.simulation --seeds 500 --first 4000000 $(ARGS)
 	$(BIN)/python -m tests.simulation --seeds 500 --first 5000000 $(ARGS)
+	$(BIN)/python -m tests.simulation --seeds 2000 --first 6000000 $(ARGS)
 
 chaos: .venv/dev.stamp
 	$(BIN)/python -m tests.chaos $(ARGS)

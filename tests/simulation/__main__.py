@@ -43,15 +43,15 @@ def _replay(seed):
 def _survey(pool, seeds):
     totals, failed = Counter(), 0
     for done, (seed, (result, cpu)) in enumerate(zip(seeds, pool.map(_timed, seeds, chunksize=8), strict=True), 1):
-        totals.update(runs=result.runs, faults=result.faults, requests=result.requests, cpu=cpu)
+        totals.update(runs=result.runs, steps=result.steps, faults=result.faults, requests=result.requests, cpu=cpu)
         if result.violations:
             failed += 1
             print(f"seed {seed} ({theme_of(seed).name}): {result.violations[0]}", flush=True)
         if done % 1000 == 0 and done < len(seeds):
             print(f"{done:,} seeds so far", flush=True)
     print(
-        f"{len(seeds):,} seeds, {failed:,} with a violation; {totals['runs']:,} runs, {totals['faults']:,} faults, "
-        f"{totals['requests']:,} requests, {totals['cpu']:.0f} s of CPU"
+        f"{len(seeds):,} seeds, {failed:,} with a violation; {totals['runs']:,} runs, {totals['steps']:,} steps, "
+        f"{totals['faults']:,} faults, {totals['requests']:,} requests, {totals['cpu']:.0f} s of CPU"
     )
     if failed:
         print("Replay one with: python -m tests.simulation --seed S")

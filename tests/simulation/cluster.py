@@ -22,6 +22,9 @@ from .faults import Faults
 from .hosts import Client, Host
 from .limits import Limits, limited_queue
 from .network import Server
+from .programs import Programs, tails
+from .step_users import StepUsers
+from .step_witness import StepWitness
 from .themes import theme_of
 from .users import Users
 from .witness import Witness
@@ -42,6 +45,7 @@ class Result(NamedTuple):
     faults: int
     requests: int
     dependent_runs: int
+    steps: int
 
 
 def simulate(seed, trace=None):
@@ -52,7 +56,7 @@ def simulate(seed, trace=None):
     try:
         # In every other seed, the records' collections count as long at once, and are kept in child rows.
         page_size = patch.object(pages, "PAGE_SIZE", 1 if Random(-seed).random() < 0.5 else pages.PAGE_SIZE)
-        with page_size, cluster.server.small_rations() if cluster.theme.rationed else nullcontext():
+        with page_size, tails(seed), cluster.server.small_rations() if cluster.theme.rationed else nullcontext():
             return cluster.run()
     finally:
         cluster.world.close()
@@ -74,7 +78,9 @@ class Cluster:
             self.queues["limited"] = limited_queue(theme, random)
         if theme.batched:
             self.queues["batched"] = Queue("batched", batch_size=3, batch_wait=world.between(0.1, 1))
-        self.witness = Witness(world, self.queues, self.lease, not theme.has_wrong_clocks, theme.graphs)
+        self.programs = Programs(self, seed) if theme.steps else None
+        witness = StepWitness if theme.steps else Witness
+        self.witness = witness(world, self.queues, self.lease, not theme.has_wrong_clocks, theme.graphs)
         if theme.limits:
             self.witness.limits = Limits(world, self.witness, self.queues, self.lease, theme)
         self.server = Server(world, 8 if theme.rationed else random.choice([1, 2, 4]), self.witness.on_change)
@@ -86,7 +92,7 @@ class Cluster:
         self._hosts = []
         self._down_until = 0
         world.say("seed", f"{seed}: {theme.name}; lease {self.lease / SECOND} s, starting at {world.start}")
-        self._users = Users(self, _TROUBLED_FOR)
+        self._users = (StepUsers if theme.steps else Users)(self, _TROUBLED_FOR)
 
     def run(self):
         world, witness = self.world, self.witness
@@ -97,7 +103,7 @@ class Cluster:
         world.say("seed", "the faults stop")
         self.faults.stop()
         self._users.enqueue_one_more()
-        if self._finish_work():
+        if self._finish_work() and (not self.programs or self._finish_programs()):
             if witness.lineage:
                 witness.lineage.check_at_rest()
             witness.check_hooks()
@@ -107,9 +113,8 @@ class Cluster:
         through = -1 if witness.violations else world.start + 100 * HOUR
         violations = witness.violations + check(witness.history(), through=through, grace=self.lease)
         requests = sum(process.session.requests for process in world.processes)
-        return Result(
-            violations, witness.runs, self.faults.count, requests, witness.lineage.checked if witness.lineage else 0
-        )
+        dependent_runs = witness.lineage.checked if witness.lineage else 0
+        return Result(violations, witness.runs, self.faults.count, requests, dependent_runs, witness.steps)
 
     def caller(self):
         """A process that makes a user's call: a node, whose threads share one store, or a new client."""
@@ -186,6 +191,14 @@ class Cluster:
         witness.report("stuck", ", ".join(owed), "the work goes on and never ends")
         return False
 
+    def _finish_programs(self):
+        """A job may wait for a signal for ever, so each gets the ones that it needs."""
+        while self._users.answer_waiting_jobs():
+            if not self._finish_work():
+                return False
+        self.witness.check_at_rest()
+        return True
+
     def _skip(self, duration):
         for host in self._hosts:
             self.faults.hit(host, "freeze", duration)
@@ -227,6 +240,8 @@ class Cluster:
                 listing = witness.records[id].listing[0]
                 if id not in [record.id for record in client.store.page(listing, None, 1000)]:
                     witness.report("unlisted", id, f"the list {listing!r} does not show it")
+            if self.programs and not self.theme.short_retention:
+                witness.check_listed_steps(client.step_service())
 
         client.spawn(read)
         self.world.run_for(60 * SECOND)

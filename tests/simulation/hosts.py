@@ -13,11 +13,13 @@ from taskservice.engine.running.pool import Pool
 from taskservice.errors import StoreError
 from taskservice.service.connection import Connection
 from taskservice.service.queue_admin import QueueAdmin
+from taskservice.service.reader import Reader
+from taskservice.service.steps import StepService
 from taskservice.stores.cassandra.store import CassandraStore
 from taskservice.timing.times import SECOND
 
 from .network import SimulatedSession
-from .world import Process
+from .world import Event, Process
 
 _STEP_TAKES = 200
 _MOST_RESTLESS = 100
@@ -48,6 +50,11 @@ class Client(Process):
             self.context, connection, self.reread_queues, lambda seconds: self.sleep(int(seconds * SECOND))
         )
 
+    def step_service(self):
+        connection = Connection(self.store, self, None, lambda: None)
+        reader = Reader(self.context, connection, lambda: None)
+        return StepService(self, connection, reader, lambda: None, lambda _queues: self.poke())
+
 
 class Host(Client):
     """Drives a node as `Background` does, with simulated threads."""
@@ -57,6 +64,8 @@ class Host(Client):
         self.handlers = handlers
         self.context = context = NodeContext(self.store, self, name, workers, cluster.lease, _Watchdog(self))
         context.handlers, context.queues = dict.fromkeys(handlers, self._handle), cluster.queues
+        context.new_event, context.on_enqueued = lambda: Event(self), lambda _queues: self.poke()
+        self.release = cluster.programs.release_for_new_node() if cluster.programs else 0
         self.node = Node(context, _Pool(context, self))
         self._nudged = False
         self._waiting = False
@@ -123,6 +132,8 @@ class Host(Client):
         for run in runs:
             witness.started(self, run, clock)
         cluster.during_run(runs[0].task.id)
+        if cluster.programs:
+            return self._follow_program(given)
         troubled, gave_way = cluster.faults.active, False
         if troubled and world.chance(cluster.theme.long_runs):
             polite = world.chance(0.5)
@@ -141,6 +152,23 @@ class Host(Client):
         cluster.faults.around_handler(self)
         if error:
             raise error
+        return None
+
+    def _follow_program(self, run):
+        cluster, is_ok = self.cluster, False
+        try:
+            result = cluster.programs.follow(self, run)
+            is_ok = True
+            return result
+        except (Fail, TimeoutError):
+            raise
+        except Exception as error:
+            cluster.crashed(self.name, error)
+            raise
+        finally:
+            cluster.witness.ended(run, is_ok)
+            if self.alive:
+                cluster.faults.around_handler(self)
 
 
 class _Broken(Exception):

@@ -14,6 +14,7 @@ from .themes import (
     FLOW_THEMES,
     INDEX_THEMES,
     PIPELINE_THEMES,
+    STEP_THEMES,
     THEMES,
     seeds_of,
 )
@@ -65,6 +66,12 @@ def test_groups_and_priorities_get_their_turns_across_nodes(theme):
     assert all(result.runs for result in results.values())
 
 
+@pytest.mark.parametrize("theme", STEP_THEMES, ids=lambda theme: theme.name)
+def test_no_finished_step_runs_again_and_nothing_that_it_waits_for_is_lost(theme):
+    results = results_without_violation(theme, SEEDS_A_THEME)
+    assert sum(result.steps for result in results.values()) > SEEDS_A_THEME
+
+
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.name)
 def test_a_missing_safeguard_is_caught(mutant):
     assert loses_race(mutant) if callable(mutant.caught_by) else catch(mutant)
@@ -90,7 +97,7 @@ def trace_of(seed):
     return lines, simulate(seed, lines.append)
 
 
-@pytest.mark.parametrize("seed", range(1, len(THEMES), 3))
+@pytest.mark.parametrize("seed", [*range(1, len(THEMES), 3), *seeds_of("steps and deploys", 1)])
 def test_a_seed_replays_exactly_and_its_trace_changes_nothing(seed):
     lines, result = trace_of(seed)
     assert len(lines) > result.requests / 2
@@ -107,7 +114,8 @@ def test_a_failing_seed_replays_exactly():
 
 
 def test_a_seed_does_not_depend_on_how_strings_hash():
-    script = "from tests.simulation.cluster import simulate\nfor seed in (5, 7, 9, 14, 16): simulate(seed, print)"
+    seeds = 5, 7, 9, 14, 16, *seeds_of("children", 1)
+    script = f"from tests.simulation.cluster import simulate\nfor seed in {seeds}: simulate(seed, print)"
     traces = [
         subprocess.run(
             [sys.executable, "-c", script],

@@ -42,6 +42,9 @@ class Theme(NamedTuple):
     most_rereads: int = 0  # if set, how often a node may read one revision of a task in a second
     hooked: bool = False  # the queue has an `on_error` hook
     rationed: bool = False  # buckets of a few tasks count as large, or huge
+    steps: tuple[str, ...] = ()  # handlers follow programs that are drawn from these kinds of step
+    signals: tuple[int, int] = (0, 0)
+    deploys: float = 0  # the chance that a new node has a new release, in which programs have changed
 
     @property
     def has_wrong_clocks(self):
@@ -312,6 +315,62 @@ FAIRNESS_THEMES = [
     _FAIR._replace(name="turns under a concurrency limit", limits=("max_concurrency",)),
 ]
 
+FIRST_STEP_SEED = 6_000_000
+_STEP_CONTROLS = ("cancel", "abort", "retry", "retry", "retry", "rewind", "rewind", "trigger", "replace")
+_STEPS = Theme(
+    "",
+    PROCESS + WRITES,
+    ("crash", "freeze", "restart", "step"),
+    _STEP_CONTROLS,
+    stall=(0.05, 3),
+    aim=("UPDATE_TASK", "CREATE_TASK", "READ_TASKS"),
+    schedules=(0, 0),
+    jobs=(3, 5),
+    jobs_within=0.5,
+    nodes=(1, 2, 2),
+    failures=0.6,
+    steps=("step", "step", "step", "sleep", "receive", "call"),
+    signals=(4, 10),
+)
+STEP_THEMES = [
+    _STEPS._replace(
+        name="failing steps",
+        steps=("step",) * 5 + ("sleep",),
+        controls=("retry",) * 5 + ("rewind", "trigger"),
+        calls=(15, 30),
+        signals=(0, 0),
+        long_runs=0.2,
+        deploys=0.5,
+    ),
+    _STEPS._replace(name="signals", steps=("step", "receive", "receive", "receive"), signals=(20, 40)),
+    _STEPS._replace(
+        name="children",
+        steps=("step",) * 4 + ("sleep", "receive") + ("call",) * 4,
+        controls=("retry",) * 9 + _STEP_CONTROLS,
+        calls=(15, 30),
+        jobs=(2, 3),
+        jobs_within=0.2,
+        failures=0.9,
+    ),
+    _STEPS._replace(
+        name="steps in slices",
+        controls=("retry", "retry", "trigger", "trigger_slice", "backfill", "pause", "give_up", "cancel"),
+        calls=(2, 8),
+        schedules=(1, 2),
+        jobs=(0, 0),
+        signals=(0, 2),
+        deploys=0.3,
+    ),
+    _STEPS._replace(name="steps and deploys", events=("restart", "restart", "crash", "blackout"), deploys=1),
+    _STEPS._replace(
+        name="steps and purges",
+        events=("crash", "restart"),
+        controls=(*_STEP_CONTROLS, "forget"),
+        stall=(0.05, 0.5),
+        short_retention=True,
+    ),
+]
+
 # By the first seed of each family. Its themes take the seeds from there in turn.
 FAMILIES = {
     0: THEMES,
@@ -320,6 +379,7 @@ FAMILIES = {
     FIRST_INDEX_SEED: INDEX_THEMES,
     FIRST_ENDING_SEED: ENDING_THEMES,
     FIRST_FAIRNESS_SEED: FAIRNESS_THEMES,
+    FIRST_STEP_SEED: STEP_THEMES,
 }
 
 

@@ -1,5 +1,6 @@
 """The workload: users who schedule tasks, and change them while they run."""
 
+from functools import partial
 from itertools import takewhile
 
 from greenlet import getcurrent
@@ -16,7 +17,7 @@ from taskservice.timing.times import SECOND, to_datetime
 
 from .witness import Call
 
-_TRIES = 3
+TRIES = 3
 
 
 class Users:
@@ -40,14 +41,14 @@ class Users:
 
     def enqueue_one_more(self):
         """However the faults have left the store, it must take new work."""
-        self._plan(SECOND, _TRIES, self._schedule, ([self._define("last", Definition(), self._world.now + SECOND)],))
+        self._plan(SECOND, TRIES, self._schedule, ([self._define("last", Definition(), self._world.now + SECOND)],))
 
     def swap_handler(self, id):
         request = self._definitions[id]
         definition = replace(request.definition, version=request.definition.version + 1)
         handler = "common" if request.handler == "rare" else "rare"
         self._definitions[id] = replace(request, definition=definition, handler=handler)
-        self._plan(0, _TRIES, self._schedule, ([self._definitions[id]],))
+        self._plan(0, TRIES, self._schedule, ([self._definitions[id]],))
 
     def next_moves(self):
         return self._planned + [process.frozen_until for process, _ in self._calls.values()]
@@ -123,7 +124,7 @@ class Users:
 
     def _later(self, share, action, *arguments):
         """Somebody makes this call, within the given share of the troubled time."""
-        self._plan(int(self._duration * share * self._world.random.random()), _TRIES, action, arguments)
+        self._plan(int(self._duration * share * self._world.random.random()), TRIES, action, arguments)
 
     def _plan(self, delay, tries, action, arguments):
         self._planned.append(self._world.now + delay)
@@ -183,7 +184,8 @@ class Users:
         elif kind in ("backfill", "trigger_slice") or (world.chance(0.6) and self._cluster.theme.schedules[0]):
             known = [request for request in known if request.definition.schedule]
         if kind in ("retry", "forget"):
-            known = [self._definitions[id] for id, record in witness.records.items() if _has_failed(record)]
+            failed = [id for id, record in witness.records.items() if _has_failed(record)]
+            known = [self._definitions[id] for id in failed if id in self._definitions]  # a child has none
         if kind == "resume":
             known = [request for request in known if getattr(witness.records.get(request.id), "paused", False)]
         if not known:
@@ -201,10 +203,10 @@ class Users:
             self._edit(process, kind, request.id)
             delay = world.between(0, 6)
             if kind == "pause" and world.chance(0.8):
-                self._plan(delay, _TRIES, self._edit, ("resume", request.id))
+                self._plan(delay, TRIES, self._edit, ("resume", request.id))
             elif kind == "cancel" and request.definition.schedule and world.chance(0.7):
                 self._plan(
-                    delay + self._cluster.theme.short_retention * 3 * SECOND, _TRIES, self._schedule_again, (request,)
+                    delay + self._cluster.theme.short_retention * 3 * SECOND, TRIES, self._schedule_again, (request,)
                 )
 
     def _debounce(self, process):
@@ -225,7 +227,7 @@ class Users:
         process.queue_admin().pause("limited", to_datetime(until))
         world.say(process.name, "pause_queue returns")
         returned(until)
-        self._plan(world.between(0.2, 1.5), _TRIES, self._resume_queue, ())
+        self._plan(world.between(0.2, 1.5), TRIES, self._resume_queue, ())
 
     def _resume_queue(self, process):
         limits = self._cluster.witness.limits
@@ -242,7 +244,7 @@ class Users:
         self._world.say(process.name, f"calls forget on {request.id}")
         records = [record for record in process.store.read([request.id]).values() if record.status == "failed"]
         if catalog.delete_tasks(process.store, records, _has_failed) and not request.generated_id:
-            self._plan(self._world.between(0, 0.5), _TRIES, self._schedule_again, (request,))
+            self._plan(self._world.between(0, 0.5), TRIES, self._schedule_again, (request,))
 
     def _updated(self, request):
         world = self._world
@@ -266,11 +268,11 @@ class Users:
         witness, now = self._cluster.witness, process.micros()
         recent = now // SECOND * SECOND - self._world.random.randrange(4) * SECOND
         arguments = {"backfill": (recent - 2 * SECOND, recent), "give_up": (recent, recent)}.get(kind, ())
-        if self._cluster.theme.graphs:
+        if self._cluster.theme.graphs or self._cluster.theme.steps:
             arguments = {"give_up": (recent - SECOND, recent), "trigger_slice": (recent,)}.get(kind, arguments)
         call = getcurrent().call = Call(kind, now)
         self._world.say(process.name, f"calls {kind} on {id}")
-        edit = getattr(edits, kind)
+        edit = partial(edits.cancel, running=True) if kind == "abort" else getattr(edits, kind)
         changes = process.store.change(
             [id], lambda _, record: record and edit(record, *arguments, now), by_user=True, reindex=True
         )

@@ -14,7 +14,7 @@ from tests.checker import Committed, Ended, Excused, Leased, Owed, Scheduled, St
 
 from .lineage import Lineage
 
-_AGAIN = ("committed_twice", "repeated", "replayed_out_of_order")
+AGAIN = ("committed_twice", "repeated", "replayed_out_of_order")
 _CALLS_REMEMBERED = 4  # a record keeps the signatures of this many
 
 
@@ -27,6 +27,7 @@ class Call:
     requests: dict[str, Request] = field(default_factory=dict)
     applied: list[str] = field(default_factory=list)
     began: int = 0  # by true time
+    argument: str | None = None  # the key of a signal, or the step to run again from
 
 
 class Witness:
@@ -52,7 +53,7 @@ class Witness:
         self.must_be_listed = set()  # acknowledged, and not purged since
         self.violations = []
         self.changed_at = world.now
-        self.runs = 0
+        self.runs = self.steps = 0
         self.unfinished_schedules = 0
         self.trusts_clocks = trusts_clocks
         self.lineage = Lineage(world, self) if graphs else None
@@ -223,7 +224,7 @@ class Witness:
                 schedules.append(Scheduled(id, request.time if request else new.current.slice))
         elif old is None or (old.status == "cancelled" and new.status != "cancelled"):
             self._begin(new, max(call.now, request.time) if old and old.latest else request.time, old)
-            self.add(Excused(id, _AGAIN, last=self._highest[id]))
+            self.add(Excused(id, AGAIN, last=self._highest[id]))
         elif new.status == "cancelled":
             self._end(old, call.now)
         elif new.definition.schedule != old.definition.schedule:
@@ -237,7 +238,7 @@ class Witness:
             if call.kind.startswith("trigger") and span.kind == "trigger":
                 self._triggered.update((id, slice) for slice in (span.first, span.last))
             if call.kind == "backfill" and span.generation == new.rev:
-                self.add(Excused(id, _AGAIN, span.first, span.last))
+                self.add(Excused(id, AGAIN, span.first, span.last))
 
     def _ends_lease_by_wrong_clock(self, old, new, call):
         """A caller takes a lease for expired by its own clock. Past the skew bound, the guarantees allow an overlap."""
@@ -253,7 +254,7 @@ class Witness:
                 self.report("finished_again", new.id, "it had finished, and the same call has stored it again")
             # The id is free again, so this is a new task, even if it comes from a call that stalled for that long.
             stale = ("token_out_of_order", "overlapped") if new.rev <= purged.rev or not self.trusts_clocks else ()
-            self.add(Excused(new.id, _AGAIN + stale))
+            self.add(Excused(new.id, AGAIN + stale))
         elif key := new.definition.unique_key:
             for other in self.records.values():
                 untouched = other.status == "live" and other.id not in self._ever_leased

@@ -107,6 +107,26 @@ class Process(Clock):
             thread.switch()
 
 
+class Event:
+    """A `threading.Event` for one waiting thread of a process."""
+
+    def __init__(self, process):
+        self._process = process
+        self._is_set = False
+        self._waiter = None
+
+    def set(self):
+        self._is_set = True
+        if self._waiter:
+            self._process.wake(self._waiter)
+
+    def wait(self, timeout=None):
+        if not self._is_set:
+            self._waiter = getcurrent()
+            self._process.sleep(None if timeout is None else int(timeout * SECOND))
+            self._waiter = None
+
+
 class Thread(greenlet):
     naps = 0
     process = None

@@ -15,7 +15,7 @@ MOST_TRIES = 200
 class Mutant(NamedTuple):
     name: str
     applied: Callable  # returns a context manager
-    caught_by: str | Callable  # the name of a theme, or a function of `races.py`
+    caught_by: str | Callable  # the name of a theme, or a function of `races.py` or `step_races.py`
     verdict: str | None = None  # if only this one counts as a catch
 
 
