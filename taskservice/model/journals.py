@@ -116,10 +116,11 @@ def wake(record: Record, journal: Journal, now: int) -> None:
     if journal.suspension is None:
         return
     put(record, replace(journal, suspension=None))
+    # The waker's clock may be behind that of the node which began the work, and nothing may start before its time.
     if record.is_job and record.current:
-        record.current = replace(record.current, due=min(record.current.due, now))
+        record.current = replace(record.current, due=min(record.current.due, max(now, record.current.slice)))
     elif holder := next((span for span in record.spans if span.holds(journal.slice)), None):
-        woken = replace(spans.single(holder, journal.slice), due=min(holder.due, now))
+        woken = replace(spans.single(holder, journal.slice), due=min(holder.due, max(now, journal.slice)))
         record.spans = spans.add(spans.remove(record.spans, holder, journal.slice), woken)
 
 

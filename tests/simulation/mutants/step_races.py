@@ -120,6 +120,14 @@ def signal_during_a_pass_that_outlasts_the_timeout():
     assert node.steps().by_name["paid"].status == "waiting"
 
 
+def signal_from_a_slow_clock():
+    node = _Flow(lambda run: run.receive("paid"))
+    node.run_pass()
+    time = node.record("job").current.slice
+    node.edit("job", lambda record, _: step_edits.send(record, "paid", b"1", None, time - 1000))
+    assert node.record("job").wake == time
+
+
 def signal_for_a_replacement():
     node = _Flow(lambda run: None)
     calls, now = node.start("job"), node.world.now

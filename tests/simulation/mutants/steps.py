@@ -49,6 +49,11 @@ def _drop_early_signals(start_afresh, record, keep_replacement):
     start_afresh(record, False)
 
 
+def _wake_by_any_clock(wake, record, journal, now):
+    wake(record, journal, now)
+    record.current = replace(record.current, due=now)
+
+
 def _as_if_not_running(follow_up, store, records, *arguments):
     return follow_up(store, [replace(record, lease=None) for record in records], *arguments)
 
@@ -110,6 +115,11 @@ MUTANTS = [
         "a replacement keeps the signals sent to it",
         wrapped(journals, "start_afresh", _drop_early_signals),
         step_races.signal_for_a_replacement,
+    ),
+    Mutant(
+        "woken work is not due before its time",
+        wrapped(journals, "wake", _wake_by_any_clock),
+        step_races.signal_from_a_slow_clock,
     ),
     Mutant("the last child wakes its caller", returning(journals, "wake"), "children", "wake_up_lost"),
     Mutant(
