@@ -1,7 +1,7 @@
-"""Promise 13 under chaos: `python -m tests.chaos.effects --help`.
+"""Promises 13 and 14 under chaos: `python -m tests.chaos.effects --help`.
 
 Handlers insert `run.key` into a table with no unique key while nodes are killed and frozen. Each job and each slice
-must end with exactly one row.
+must end with exactly one row, and so must each step of the flow in `orders.py`.
 """
 
 import argparse
@@ -15,10 +15,11 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 from taskservice import Retry, Task, TaskService
+from tests.chaos import orders
 from tests.servers.postgres import postgres_for_tests
 from tests.support import wait_until
 from tests.transactions.support import connect, effects, make_effects_table
@@ -29,17 +30,17 @@ SCHEDULES = ("first", "second")
 # Where in a handler a node stops itself. A fault at a random moment would seldom hit these.
 POINTS = ("before", "inside", "after")
 FAULTS = [(how, point) for how in ("kill", "freeze") for point in POINTS]
+ANY_RUN = "run"
 
 
 def serve(url, is_fenced):
-    """A node. Each line on its input names a fault for the next run. It ends with its input."""
-    service, orders = TaskService(url, lease=LEASE, workers=4), []
+    """A node. Each line on its input names a fault for the next run or step. It ends with its input."""
+    service, planned = TaskService(url, lease=LEASE, workers=4), {}
 
-    @service.handler("effect")
-    def effect(run):
+    def write_effect(run, step=None):
         how, point = None, None
-        with suppress(IndexError):
-            how, point = orders.pop()
+        with suppress(KeyError):
+            how, point = planned.pop(step or ANY_RUN)
 
         def reach(here):
             if here == point:
@@ -47,22 +48,51 @@ def serve(url, is_fenced):
                 signal.raise_signal(signal.SIGKILL if how == "kill" else signal.SIGSTOP)
 
         reach("before")
+        key = f"{run.task.id}/{step}" if step else run.key
         with closing(connect(url, **({"timeout": 60} if url.startswith("sqlite") else {}))) as connection, connection:
-            connection.execute(f"INSERT INTO effects VALUES ('{run.key}')")
+            connection.execute(f"INSERT INTO effects VALUES ('{key}')")
             if is_fenced:
                 run.succeed_in(connection)
             reach("inside")
         reach("after")
 
+    service.handler("effect")(write_effect)
+    service.handler("order")(lambda run: orders.fulfil(run, write_effect))
     service.start()
     for line in sys.stdin:
-        orders.append(line.split())
+        how, point, step = line.split()
+        planned[step] = how, point
     service.shutdown(timeout=10)
 
 
-def run_effects(url, faults, *, nodes=2, seed=1, is_fenced=True):
-    """Returns what is wrong with the table, and the number of rows."""
-    chance, numbers = random.Random(seed), count()
+class _JobsAndSlices:
+    def __init__(self, client):
+        self._client = client
+        self._numbers = count()
+        self._batches = []
+        self._began = datetime.now(UTC).replace(microsecond=0)
+        for id in SCHEDULES:
+            client.schedule_task(self._began, Task("effect", id=id, interval=1)).run()
+
+    def add(self):
+        batch = [Task("effect", id=f"job{next(self._numbers)}", retry=Retry(1000, wait=0)) for _ in range(5)]
+        # Not awaited: on SQLite, a frozen node may be holding the file's lock.
+        self._batches.append(self._client.enqueue_many(batch))
+
+    def finish(self):
+        """Returns the key of each effect that is due."""
+        client, began = self._client, self._began
+        last = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
+        ids = [task.id for batch in self._batches for task in batch.run()]
+        wait_until(lambda: not any(client.jobs(status=status) for status in ("waiting", "active")), 120)
+        wait_until(lambda: all(client.slices(id, began, last).complete for id in SCHEDULES), 120)
+        slices = [began + timedelta(seconds=n + 1) for n in range(int((last - began).total_seconds()))]
+        return {*ids, *(f"{id}@{slice.isoformat()}" for id in SCHEDULES for slice in slices)}
+
+
+def run_effects(url, faults, *, nodes=2, seed=1, is_fenced=True, with_orders=False):
+    """Returns what is wrong with the table, and the number of rows. Faults take the steps of an order in turn."""
+    chance, steps = random.Random(seed), cycle(orders.STEPS if with_orders else [ANY_RUN])
     make_effects_table(url)
     command = [sys.executable, "-c", f"from tests.chaos.effects import serve; serve({url!r}, {is_fenced})"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -76,18 +106,14 @@ def run_effects(url, faults, *, nodes=2, seed=1, is_fenced=True):
         node.communicate()
 
     with TaskService(url, timeout=60) as client:
-        began = datetime.now(UTC).replace(microsecond=0)
-        for id in SCHEDULES:
-            client.schedule_task(began, Task("effect", id=id, interval=1)).run()
-        fleet, jobs = [start() for _ in range(nodes)], []
+        load = orders.Orders(client, seed) if with_orders else _JobsAndSlices(client)
+        fleet = [start() for _ in range(nodes)]
         try:
             for how, point in faults:
                 index = chance.randrange(nodes)
-                fleet[index].stdin.write(f"{how} {point}\n")
+                fleet[index].stdin.write(f"{how} {point} {next(steps)}\n")
                 while not select.select([fleet[index].stdout], [], [], 0.1)[0]:
-                    batch = [Task("effect", id=f"job{next(numbers)}", retry=Retry(1000, wait=0)) for _ in range(5)]
-                    # Not awaited: on SQLite, a frozen node may be holding the file's lock.
-                    jobs.append(client.enqueue_many(batch))
+                    load.add()
                 assert fleet[index].stdout.readline().strip() == how, "the node ended before its fault"
                 if how == "freeze":
                     time.sleep(LEASE * 1.5)
@@ -95,19 +121,14 @@ def run_effects(url, faults, *, nodes=2, seed=1, is_fenced=True):
                 else:
                     end(fleet[index])
                     fleet[index] = start()
-            last = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=1)
-            ids = [task.id for batch in jobs for task in batch.run()]
-            wait_until(lambda: not any(client.jobs(status=status) for status in ("waiting", "active")), 120)
-            wait_until(lambda: all(client.slices(id, began, last).complete for id in SCHEDULES), 120)
+            expected = load.finish()
             for node in fleet:  # a run that was thawed gets to try its commit
                 node.communicate(timeout=60)
         finally:
             for node in fleet:
                 if node.poll() is None:
                     end(node)
-    slices = [began + timedelta(seconds=n + 1) for n in range(int((last - began).total_seconds()))]
     rows = Counter(key.partition("#")[0] for key in effects(url))
-    expected = {*ids, *(f"{id}@{slice.isoformat()}" for id in SCHEDULES for slice in slices)}
     return [f"{key} has {rows[key]} rows" for key in sorted({*expected, *rows}) if rows[key] != 1], rows.total()
 
 
@@ -116,12 +137,13 @@ def main():
     parser.add_argument("store", choices=["sqlite", "postgresql"])
     parser.add_argument("--faults", type=int, default=60)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--orders", action="store_true", help="run the order flow, in place of jobs and slices")
     options = parser.parse_args()
     faults = random.Random(options.seed).choices(FAULTS, k=options.faults)
     is_sqlite = options.store == "sqlite"
     with tempfile.TemporaryDirectory() if is_sqlite else postgres_for_tests() as place:
         url = f"sqlite:///{place}/tasks.db" if is_sqlite else place.url(f"effects_{time.time_ns()}")
-        problems, rows = run_effects(url, faults, nodes=3, seed=options.seed)
+        problems, rows = run_effects(url, faults, nodes=3, seed=options.seed, with_orders=options.orders)
     print(*problems, f"{len(faults)} faults, {rows} rows, {len(problems)} problems", sep="\n")
     sys.exit(bool(problems))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from taskservice import StoreError, TaskService
-from tests.chaos import history, pipeline
+from tests.chaos import flow, history, pipeline
 from tests.chaos.faults import MIXES, plan
 from tests.chaos.resuming import Resumption, late, resumption
 from tests.chaos.stage import Stage, micros
@@ -46,9 +46,8 @@ def run_chaos(
         stage = Stage(fleet, servers, stalls, nodes, lease, outage, random)
         # Three Cassandra servers, the nodes and their proxies have to fit on two cores.
         probes, jobs, step = (2 * nodes, 1.5, 3) if store == "cassandra" else (8 * nodes, 20, 1)
-        with Workload(
-            client, probes=probes, jobs_a_second=jobs, long_run=lease + 0.5, also=pipeline.tasks(step)
-        ) as workload:
+        also = pipeline.tasks(step) + flow.tasks(step)
+        with Workload(client, probes=probes, jobs_a_second=jobs, long_run=lease + 0.5, also=also) as workload:
             last_call = began + minutes * 60 - _CLOSING_TIME
             recovered = _recovers(fleet, workload)
             for number, fault in enumerate(plan(mix or MIXES[store], faults, random), 1):
@@ -136,7 +135,7 @@ def _judge(result: Result, client, stage: Stage, workload: Workload, through: fl
     stalls = stall_excuses(stage.stalls, stage.lease)
     events = [*history.promised(workload), *history.observed(fleet), *ledger, *stage.excuses, *stalls]
     events += pipeline.EXCUSES
-    result.violations += pipeline.started_before_inputs(events)
+    result.violations += pipeline.started_before_inputs(events) + flow.repeated_steps(fleet)
     result.violations += map(str, check(events, through=micros(through), grace=micros(stage.lease)))
     result.violations += _broken_announcements(fleet, ledger) + _broken_limit(stage, workload) + _crashes(fleet)
     result.details, result.node_logs = +stage.details, fleet.report()
@@ -147,6 +146,7 @@ def _judge(result: Result, client, stage: Stage, workload: Workload, through: fl
     result.totals = {
         "runs started": len(starts),
         "runs that had inputs": len(pipeline.dependent_runs(events)),
+        "steps finished": len(flow.finished_steps(fleet)),
         "committed as succeeded": outcomes["succeeded"],
         "committed as failed (on purpose)": outcomes["failed"],
         "claims lost to a fault": outcomes["lost"],

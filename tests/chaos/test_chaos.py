@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.chaos.faults import (
@@ -10,9 +12,11 @@ from tests.chaos.faults import (
     restart_everything,
     skew_clock_a_little,
 )
+from tests.chaos.flow import repeated_steps
 from tests.chaos.pipeline import started_before_inputs
 from tests.chaos.run import run_chaos
 from tests.checker import Committed, Ended, Scheduled, Started
+from tests.cluster.app import Line
 
 # Three Cassandra servers beside the other tests take half of CI's time, so it has one, and `make chaos` stops servers.
 # The cluster tests have a short outage, a freeze and a cut-off on every store.
@@ -35,6 +39,7 @@ def test_each_fault_leaves_a_clean_history(store):
     assert result.totals["claims lost to a fault"] > 0
     assert result.totals["committed as failed (on purpose)"] > 0
     assert result.totals["runs that had inputs"] > 0
+    assert result.totals["steps finished"] > 0
 
 
 @pytest.mark.parametrize(
@@ -44,6 +49,15 @@ def test_a_start_before_an_input_is_noticed(ended, outcome, violations):
     events = [Scheduled("level0", 2, 1), Scheduled("level1", 2, 2), Started("level1", 2, 1, "node", at=10)]
     events += [Ended("level0", 7, ended), Committed("level0", 2, outcome, 7)]
     assert len(started_before_inputs(events)) == violations
+
+
+@pytest.mark.parametrize(("token", "violations"), [(4, 0), (5, 0), (6, 1)])
+def test_a_step_that_begins_after_it_has_finished_is_noticed(token, violations):
+    lines = {
+        "stepped": [Line("stepped", 0, 0, text="first 5")],
+        "step": [Line("step", 0, 0, token=token, text="first")],
+    }
+    assert len(repeated_steps(SimpleNamespace(lines=lines.get))) == violations
 
 
 def test_a_late_resume_fails_the_run():

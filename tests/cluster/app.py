@@ -38,10 +38,11 @@ class Script(msgspec.Struct):
     fail_every: int = 0  # fail the first attempt at every nth slice; 1 for a job
     hold: bool = False  # block until the node is told to release, whatever becomes of the lease
     crash: bool = False
+    steps: bool = False  # take two durable steps, with a sleep between them
 
 
 class Line(msgspec.Struct, omit_defaults=True, gc=False):
-    """`start`, `alive` and `end` come from handlers, `log` from the logger, most others from `service.events`."""
+    """Handlers write `start`, `alive`, `step`, `stepped` and `end`, the logger `log`, and events most others."""
 
     kind: str
     at: float  # by the machine's clock
@@ -125,6 +126,8 @@ class App(logging.Handler):
         cancelled = self._note_run("start", run)
         if script.crash:
             os.kill(os.getpid(), signal.SIGKILL)
+        if script.steps:
+            self._take_steps(run)
         if script.hold:
             self._released.wait()
         until = time.monotonic() + script.seconds
@@ -135,6 +138,19 @@ class App(logging.Handler):
         self._note_run("end", run, "raises" if fails else "")
         if fails:
             raise RuntimeError("failing as the payload asks")
+
+    def _take_steps(self, run):
+        def step(name):
+            self._note_run("step", run, name)
+            return run.token
+
+        try:
+            self._note_run("stepped", run, f"first {run.step('first', step, 'first')}")
+            run.sleep("between", 0.2)
+            self._note_run("stepped", run, f"second {run.step('second', step, 'second')}")
+        except BaseException:
+            self._note_run("end", run, "suspends")
+            raise
 
     async def _work_async(self, run):
         await asyncio.sleep(0)
