@@ -40,19 +40,19 @@ class AsyncRun:
 
     async def step(self, name: str, function: Callable[..., Any], /, *args: Any, retry: Retry | None = None) -> Any:  # type: ignore[misc]
         """`Run.step`. An async function runs on the event loop, and a plain one on a thread."""
-        return await self._steps().step_async(checked_work(name, function, args, retry))
+        return await self._steps().run_async(checked_work(name, function, args, retry))
 
     async def sleep(self, name: str, length: Duration | datetime, /) -> None:
         """`Run.sleep`."""
-        await self._steps().wait_async(checked_sleep(name, length))
+        await self._steps().run_async(checked_sleep(name, length))
 
     async def receive(self, name: str, /, *, signal: str | None = None, timeout: Duration | None = None) -> Any:
         """`Run.receive`."""
-        return await self._steps().wait_async(checked_receive(name, signal, timeout))
+        return await self._steps().run_async(checked_receive(name, signal, timeout))
 
     async def call(self, name: str, tasks: Task | Iterable[Task], /, *, return_exceptions: bool = False) -> Any:
         """`Run.call`."""
-        return await self._steps().wait_async(checked_call(name, tasks, return_exceptions))
+        return await self._steps().run_async(checked_call(name, tasks, return_exceptions))
 
     async def checkpoint(self, value: Any) -> None:
         """`Run.checkpoint`."""

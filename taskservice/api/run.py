@@ -237,12 +237,12 @@ class Run:
         If the function raises, it is tried again on `retry`, by default the task's. After that, or at `Fail`, this
         raises `StepFailed`. Each step of a run needs a name of its own.
         """
-        result: T = self._state.steps().step(checked_work(name, function, args, retry))
+        result: T = self._state.steps().run(checked_work(name, function, args, retry))
         return result
 
     def sleep(self, name: str, length: Duration | datetime, /) -> None:
         """Wait for a duration, counted from when this is first reached, or until a time. It holds no worker."""
-        self._state.steps().wait(checked_sleep(name, length))
+        self._state.steps().run(checked_sleep(name, length))
 
     def receive(self, name: str, /, *, signal: str | None = None, timeout: Duration | None = None) -> Any:
         """Wait for a value from `service.send`, and return the oldest that is unread, as JSON values. For jobs only.
@@ -250,7 +250,7 @@ class Run:
         `signal` is the name that it is sent under, by default `name`. If none is sent within `timeout`, this raises
         `TimeoutError`, now and on every later pass. By default it waits for ever.
         """
-        return self._state.steps().wait(checked_receive(name, signal, timeout))
+        return self._state.steps().run(checked_receive(name, signal, timeout))
 
     def call(self, name: str, tasks: Task | Iterable[Task], /, *, return_exceptions: bool = False) -> Any:
         """Enqueue one job, or up to 10,000, and wait for all. Returns the result, or a list of them in order.
@@ -258,7 +258,7 @@ class Run:
         If one fails or is cancelled, this raises `StepFailed`; with `return_exceptions`, that is its result instead.
         Cancelling this task cancels them.
         """
-        return self._state.steps().wait(checked_call(name, tasks, return_exceptions))
+        return self._state.steps().run(checked_call(name, tasks, return_exceptions))
 
     @property
     def aio(self) -> AsyncRun:

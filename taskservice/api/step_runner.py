@@ -19,6 +19,7 @@ class Work(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     retry: Backoff | None
+    kind: StepKind = "step"
 
 
 class Sleep(NamedTuple):
@@ -47,13 +48,9 @@ Waiting = Sleep | Receive | CallChildren
 
 
 class StepRunner(Protocol):
-    def step(self, work: Work) -> Any: ...
+    def run(self, step: Work | Waiting) -> Any: ...
 
-    def wait(self, waiting: Waiting) -> Any: ...
-
-    async def step_async(self, work: Work) -> Any: ...
-
-    async def wait_async(self, waiting: Waiting) -> Any: ...
+    async def run_async(self, step: Work | Waiting) -> Any: ...
 
     def succeed_in(self, connection: object, result: Any, succeed_run: Callable[[], Any]) -> Any:
         """For the step that the caller is in. Outside a step, it calls `succeed_run`."""

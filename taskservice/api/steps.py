@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -44,7 +44,8 @@ class Step:
     Attributes:
         name: Its name.
         kind: The method that made it: "step", "sleep", "receive" or "call".
-        status: "succeeded", "failed", "waiting", or "running" for a step that began after another had failed.
+        status: "succeeded", "failed", "waiting", "cancelled" by an async handler, or "running" for a step that began
+            after another had failed.
         attempts: How often its function has returned or raised. 0 for the other kinds.
         started: When the handler first reached it.
         duration: From then to its end, including any waits. None until it has ended.
@@ -57,7 +58,7 @@ class Step:
 
     name: str
     kind: StepKind
-    status: StepStatus
+    status: StepStatus | Literal["cancelled"]
     attempts: int
     started: datetime
     duration: timedelta | None
@@ -69,16 +70,17 @@ class Step:
 
 
 def step_view(id: str, stamp: int, steps: Steps, step: StoredStep) -> Step:
+    is_cancelled = step.name in steps.cancelled and not step.has_ended
     return Step(
         step.name,
         step.kind,
-        step.status,
+        "cancelled" if is_cancelled else step.status,
         step.attempts,
         to_datetime(step.started),
         None if step.ended is None else to_timedelta(max(step.ended - step.started, 0)),
         _result_of(steps, step),
         step.error,
-        None if step.has_ended else optional_datetime(step.due),
+        None if step.has_ended or is_cancelled else optional_datetime(step.due),
         step.signal,
         tuple(child_ids(id, stamp, step.number, step.started, range(step.children))),
     )

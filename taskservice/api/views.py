@@ -77,6 +77,8 @@ class HistoryEntry:
         duration: How long the run took, if known.
         error: A failure's exception and traceback, as text.
         reason: Why it was skipped, cancelled or is owed.
+        step: The step at which the run ended to wait. Its outcome is then "snoozed", or "failed" if the step is to be
+            tried again, and it has spent no attempt.
     """
 
     time_slice: datetime
@@ -91,6 +93,7 @@ class HistoryEntry:
     duration: timedelta | None = None
     error: str | None = None
     reason: str | None = None
+    step: str | None = None
 
 
 @dataclass(frozen=True)
@@ -293,6 +296,7 @@ def history_entry(entry: Entry) -> HistoryEntry:
         to_timedelta(entry.duration or 0) if is_timed else None,
         entry.error,
         entry.reason,
+        entry.step,
     )
 
 

@@ -7,8 +7,6 @@ from datetime import datetime, timedelta
 from ..api.views import HistoryEntry
 from ..service import TaskService
 
-_MISFIT = "left to another node"
-
 
 def attempts_at(service: TaskService, id: str, time_slice: datetime | None = None) -> list[HistoryEntry]:
     """Oldest first. A snooze is not an attempt, and one that waits between its steps is still "running".
@@ -18,7 +16,7 @@ def attempts_at(service: TaskService, id: str, time_slice: datetime | None = Non
     attempts: list[HistoryEntry] = []
     is_waiting = False
     for entry in reversed(list(_passes(service, id, time_slice))):
-        waits = _waits(entry)
+        waits = entry.step is not None
         if entry.outcome == "snoozed" and not waits:
             continue
         if waits:
@@ -35,14 +33,6 @@ def _passes(service: TaskService, id: str, time_slice: datetime | None) -> Itera
         yield from (entry for entry in page if entry.node)
         if not (token := page.next):
             return
-
-
-def _waits(entry: HistoryEntry) -> bool:
-    """Such a pass says what it waits for. It is "failed" if that is the retry of a step, which has its own attempts."""
-    reason = entry.reason or ""
-    if entry.outcome == "failed":
-        return reason.startswith("step ")
-    return entry.outcome == "snoozed" and bool(reason) and not reason.endswith(_MISFIT)
 
 
 def _joined(first: HistoryEntry, last: HistoryEntry) -> HistoryEntry:

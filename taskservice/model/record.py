@@ -143,6 +143,7 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     reason: str | None = None
     last: int | None = None
     count: int | None = 1
+    step: str | None = None  # where the run ended to wait
     journal: Journal | None = None  # the steps of a slice that has succeeded
 
 

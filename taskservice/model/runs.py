@@ -339,7 +339,7 @@ def _record_outcome(record: Record, report: Report, now: int, retry: Backoff) ->
     elif report.suspension is not None:
         # A step's failed attempt is a fault like any other, but it is the step that has spent the attempt.
         outcome: Outcome = "snoozed" if report.error is None else "failed"
-        record.add_entry(Entry(attempt.slice, outcome, *line, report.error, report.reason))
+        record.add_entry(Entry(attempt.slice, outcome, *line, report.error, report.reason, step=report.suspension.step))
         _put_off(record, attempt, journals.suspend(record, attempt, report.suspension, now))
     elif kind == "misfit":
         if record.misfit is None:  # one line stands for all the refusals of the next hour

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from . import children, jobs, journals
 from .record import Attempt, Record
 from .runs import holds_lease, settle
-from .step_records import Journal, Rewound, Signal, StoredStep
+from .step_records import Journal, MovedOn, Rewound, Signal, StoredStep
 from .steps import Steps
 
 MOST_UNREAD = 1000
@@ -21,6 +21,8 @@ class StepWrite(Struct, array_like=True, gc=False):
     step: StoredStep
     signals_read: int  # by all the steps so far
     awaited: list[int] = []  # for a call that is to begin a round, the children that have no outcome
+    moved_on: MovedOn | None = None
+    cancelled_calls: list[int] = []
 
 
 def store_step(record: Record, token: int, write: StepWrite, now: int) -> Record | None:
@@ -32,8 +34,13 @@ def store_step(record: Record, token: int, write: StepWrite, now: int) -> Record
     calls = journal.calls
     if write.awaited and all(call.step != step.number for call in calls):
         calls += (children.new_round(journal, step, write.awaited, new.rev),)
+    if given_up := [call for call in calls if call.step in write.cancelled_calls]:
+        new.abandoned += tuple(given_up)
+        calls = tuple(call for call in calls if call not in given_up)
     read = max(journal.signals_read, write.signals_read)
-    journals.append(new, replace(journal, has_steps=True, signals_read=read, calls=calls), [step])
+    journals.append(
+        new, replace(journal, has_steps=True, signals_read=read, calls=calls), filter(None, [write.moved_on, step])
+    )
     if step.has_ended and attempt.lost:
         # The work is moving, so the nodes that died under it were not its fault.
         new.current = replace(attempt, count=attempt.count - attempt.lost, lost=0)
@@ -50,12 +57,13 @@ def send(record: Record, name: str, value: bytes, key: str | None, now: int) -> 
         if (hashed := _hash_of(journal, name, key)) in record.signal_keys:
             return None
         new.signal_keys += (hashed,)
-    if journal.signals_sent - journal.signals_read >= MOST_UNREAD:
+    is_awaited = journal.suspension is not None and name in journal.suspension.signals
+    if journal.signals_sent - journal.signals_read >= MOST_UNREAD and not is_awaited:
         raise ValueError(f"job {record.id!r} has {MOST_UNREAD:,} unread signals, which is the limit; this is not sent")
     signal = Signal(name, journal.signals_sent, now, value)
     journal = replace(journal, signals_sent=signal.number + 1, arrivals=journal.arrivals + 1)
     journal = journals.append(new, journal, [signal])
-    if journal.suspension and name in journal.suspension.signals:
+    if is_awaited:
         journals.wake(new, journal, now)
     return settle(new, now)
 

@@ -33,7 +33,7 @@ class StoredStep(_Entry, frozen=True, tag=0):
     signal: str | None = None  # the name of the signal that it receives
     received: int | None = None  # the number of the signal that it has read
     children: int = 0
-    first_follower: int = 0  # for a failure, the number of the first step to start after it
+    children_hashes: tuple[int, int] = (0, 0)  # of their tasks as a set, and in order
 
     @property
     def has_ended(self) -> bool:
@@ -70,7 +70,15 @@ class Woken(_Entry, frozen=True, tag=5):
     at: int
 
 
-JournalEntry = StoredStep | Signal | ChildOutcome | Retried | Rewound | Woken
+class MovedOn(_Entry, frozen=True, tag=6):
+    """The handler has started a step after these ended badly. That step may undo their work, so their ends stand."""
+
+    follower: int  # the highest number of a step at that time
+    failed: tuple[str, ...] = ()
+    cancelled: dict[str, int] = {}  # async steps that the handler cancelled, with how long it had awaited each
+
+
+JournalEntry = StoredStep | Signal | ChildOutcome | Retried | Rewound | Woken | MovedOn
 
 
 class Children(Struct, frozen=True, array_like=True, gc=False):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ..model import ancestors, edits, inputs, journals, links, parents
 from ..model.inputs import Wait
 from ..model.record import Link, Record
-from ..model.runs import settle
+from ..model.runs import FAILED_FOR_GOOD, settle
 from ..stores.protocols import Records, Store
 from ..stores.transactions import outside_of
 from . import children
@@ -134,11 +134,31 @@ def still_needed(store: Records, records: Sequence[Record]) -> set[str]:
     """Those of the records whose outcomes or results some other task may yet read."""
     wanted = {id for record in records for id in links.pipeline_of(record).dependents}
     named = {id: _named_by(record) for id, record in read_many(store, sorted(wanted)).items()}
-    return {
+    return _mended_children(store, records) | {
         record.id
         for record in records
         if any(record.id in named.get(id, ()) for id in links.pipeline_of(record).dependents)
     }
+
+
+def _mended_children(store: Records, records: Sequence[Record]) -> set[str]:
+    """Children that may have succeeded after reporting a failure. Their caller's retry would run a purged one again."""
+    callers = {
+        record.id: record.caller
+        for record in records
+        if record.caller and record.status == "completed" and (record.archived or _has_failed_for_good(record))
+    }
+    found = read_many(store, sorted({caller.id for caller in callers.values()}))
+    return {
+        id
+        for id, caller in callers.items()
+        if (task := found.get(caller.id)) and journals.with_stamp(task, caller.stamp)
+        if not (task.is_job and task.status == "completed")
+    }
+
+
+def _has_failed_for_good(record: Record) -> bool:
+    return any(entry.reason == FAILED_FOR_GOOD for entry in record.log)
 
 
 def _link_new(

@@ -15,7 +15,7 @@ from ...timing.times import SECOND
 from ..calls import Claim
 from ..steps.passes import Pass
 from ..steps.requests import FindSuccess, Open, Opened, StepReply, StepRequest, Stored
-from ..steps.rules import Rules
+from ..steps.rules import Failure, Result, Rules, StepAttempt, Value
 from ..steps.stepper import Stepper
 from .outcomes import Outcome
 
@@ -62,29 +62,29 @@ class _GivenResults(Rules):
         super().__init__(this_pass)
         self._results = results
 
-    def begin(self, work: Work) -> Any:
+    def begin(self, work: Work) -> StepAttempt | Result:
         if work.name not in self._results:
             return super().begin(work)
         self._pass.reach(work.name, "step")
         return self._given(work.name)
 
-    def wait(self, waiting: Waiting) -> Any:
+    def wait(self, waiting: Waiting) -> Result:
         self._pass.reach(waiting.name, waiting.kind)
         if waiting.name in self._results:
             return self._given(waiting.name)
         if isinstance(waiting, Receive) and waiting.timeout is not None:
-            raise TimeoutError(f"step {waiting.name!r}: the signal {waiting.signal!r} did not come in time")
+            return Failure(TimeoutError(f"step {waiting.name!r}: the signal {waiting.signal!r} did not come in time"))
         if isinstance(waiting, Receive | CallChildren):
             self._pass.refuse(f"step {waiting.name!r} would wait for ever: give its result in make_run(steps=)")
-        return None
+        return Value(None)
 
     def _retry_time(self, work: Work, step: StoredStep) -> None:
         return None
 
-    def _given(self, name: str) -> Any:
+    def _given(self, name: str) -> Value:
         if isinstance(result := self._results[name], BaseException):
             raise result
-        return result
+        return Value(result)
 
 
 class _Done:

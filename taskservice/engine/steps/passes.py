@@ -1,6 +1,8 @@
 """A *pass* is one call of a handler that uses steps. This is its view of the stored steps, and how it ends."""
 
+import threading
 from collections import defaultdict, deque
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple, NoReturn, TypeVar
 
@@ -9,7 +11,7 @@ from ...api.steps import Suspended
 from ...errors import LeaseLost, StoreError
 from ...model.journals import MOST_ROWS
 from ...model.step_edits import StepWrite
-from ...model.step_records import UNTIL_WOKEN, Signal, StepKind, StoredStep, Suspension, decode_entry
+from ...model.step_records import UNTIL_WOKEN, MovedOn, Signal, StepKind, StoredStep, Suspension, decode_entry
 from ...model.steps import MOST_STEPS, Steps
 from ...timing.times import utc_text
 from ..calls import Channel, Claim
@@ -17,6 +19,7 @@ from ..running import outcomes
 from ..running.outcomes import Outcome
 from .requests import FindSuccess, Open, Opened, Put, StepReply, StepRequest, Stored
 
+T = TypeVar("T")
 Reply = TypeVar("Reply", bound=StepReply)
 
 
@@ -29,11 +32,12 @@ class Unfinished(NamedTuple):
 
 
 class Pass:
-    """Hold one lock around all calls to it."""
+    """A handler may have steps on several threads. Hold `lock` to read or write the steps."""
 
     def __init__(self, claim: Claim, channel: Channel) -> None:
         self.claim = claim
         self.channel = channel
+        self.lock = threading.RLock()
         # Once this is set, it is the run's outcome whatever the handler does next, and no further step starts.
         self.outcome: Outcome | None = None
         self.error: BaseException | None = None
@@ -41,7 +45,10 @@ class Pass:
         self.rows = 0
         self._reached: set[str] = set()
         self._signals_read = 0
-        self._may_have_unanswered_failure = True
+        self._unfinished: list[Unfinished] = []
+        # What the handler has seen, and the store has not. It is stored when the handler starts another step.
+        self._seen_failures: list[str] = []
+        self._cancellations: deque[tuple[str, int]] = deque()
 
     @cached_property
     def opened(self) -> Opened:
@@ -59,6 +66,14 @@ class Pass:
         for signal in self.steps.unread():
             by_name[signal.name].append(signal)
         return by_name
+
+    @cached_property
+    def _unseen_failures(self) -> set[str]:
+        return {step.name for step in self.steps.open_failures()}
+
+    def locked(self, action: Callable[[], T]) -> T:
+        with self.lock:
+            return action()
 
     def reach(self, name: str, kind: StepKind) -> StoredStep:
         """The stored step, or a new one, which is not stored yet."""
@@ -88,24 +103,54 @@ class Pass:
         if self.rows + rows > MOST_ROWS:
             self.refuse(f"step {name!r} could take the stored steps past the limit of {MOST_ROWS:,} rows")
 
-    def has_unanswered_failure(self) -> bool:
-        if self._may_have_unanswered_failure:
-            self._may_have_unanswered_failure = bool(self.steps.unanswered_failures())
-        return self._may_have_unanswered_failure
+    def note_failures_seen(self) -> None:
+        """One failure is raised, but what the handler does about it may concern all that there are."""
+        self._seen_failures += sorted(self._unseen_failures, key=self.steps.end_order.__getitem__)
+        self._unseen_failures.clear()
 
-    def write_of(self, step: StoredStep, awaited: list[int] | None = None) -> StepWrite:
-        return StepWrite(step, self._signals_read + (step.received is not None), awaited or [])
+    def note_cancelled(self, name: str, awaited: int) -> None:
+        """It takes no lock, because the event loop must not wait for a write."""
+        self._cancellations.append((name, awaited))
+
+    @property
+    def has_moved_on(self) -> bool:
+        while self._cancellations and self._cancellations[0][0] in self.steps.cancelled:
+            self._cancellations.popleft()
+        return bool(self._seen_failures or self._cancellations)
+
+    def write_of(self, step: StoredStep) -> StepWrite:
+        return StepWrite(step, self._signals_read + (step.received is not None))
 
     def store(self, step: StoredStep, awaited: list[int] | None = None) -> StoredStep:
-        write = self.write_of(step, awaited)
+        """It may be the start of a step, so it also stores what the handler has moved on from."""
+        write = self.write_of(step)
+        write.awaited = awaited or []
+        if self.has_moved_on:
+            noted = (self._cancellations.popleft() for _ in range(len(self._cancellations)))
+            cancelled = {name: awaited for name, awaited in noted if name not in self.steps.cancelled}
+            write.moved_on = MovedOn(self.steps.next_number - 1, tuple(self._seen_failures), cancelled)
+            write.cancelled_calls = [
+                self.steps.by_name[name].number for name in cancelled if name in self.steps.by_name
+            ]
+            self._seen_failures = []
+            self.steps.add(write.moved_on)
+        return self._write(write)
+
+    def store_attempt(self, step: StoredStep) -> StoredStep:
+        """For a step whose function has ended. It began before anything that the handler has seen since."""
+        return self._write(self.write_of(step))
+
+    def _write(self, write: StepWrite) -> StoredStep:
         self.rows, self._signals_read = self.ask(Put(write), Stored).rows, write.signals_read
-        self.steps.add(step)
-        self._may_have_unanswered_failure |= step.status == "failed"
-        return step
+        self.steps.add(write.step)
+        if write.step.status == "failed":
+            self._unseen_failures.add(write.step.name)
+        return write.step
 
     def find_success(self, step: StoredStep, first_row: int) -> StoredStep | None:
         if found := self.ask(FindSuccess(step.number, first_row), Stored).step:
-            self.steps.by_name[step.name] = found
+            self.steps.add(found)
+            self._unseen_failures.discard(found.name)
         return found
 
     def ask(self, request: StepRequest, kind: type[Reply]) -> Reply:
@@ -119,10 +164,16 @@ class Pass:
         return reply
 
     def suspend(self, unfinished: list[Unfinished]) -> NoReturn:
-        """End the pass until one of these steps can go on."""
+        """End the pass until one of these steps can go on. A step on another thread may yet add itself to them."""
+        if self._unfinished or (self.outcome is None and not self.is_closed):
+            self._unfinished += unfinished
+            self.outcome, self.error = self._suspension(self._unfinished)
+        raise Suspended
+
+    def _suspension(self, unfinished: list[Unfinished]) -> tuple[Outcome, BaseException | None]:
         failed = max((one for one in unfinished if one.error), key=lambda one: one.fails_slice, default=None)
         if failed and failed.fails_slice:
-            self.end(Outcome("failed", failed.step.error), failed.error)
+            return Outcome("failed", failed.step.error), failed.error
         steps, first = [one.step for one in unfinished], (failed or unfinished[0]).step
         suspension = Suspension(
             first.name,
@@ -133,7 +184,12 @@ class Pass:
             seen=self.opened.journal.arrivals,
         )
         error = failed.step.error if failed else None
-        self.end(Outcome("suspended", error, reason=_why(first), suspension=suspension), failed and failed.error)
+        return Outcome("suspended", error, reason=_why(first), suspension=suspension), failed and failed.error
+
+    def hand_on(self, step: StoredStep) -> NoReturn:
+        suspension = Suspension(step.name, step.kind, until=self.channel.now(), seen=self.opened.journal.arrivals)
+        reason = f"its node is stopping, so step {step.name!r} is left to another"
+        self.end(Outcome("suspended", reason=reason, suspension=suspension))
 
     def refuse(self, message: str) -> NoReturn:
         """For a mistake in the handler. It is not stored as a step's failure, so a retry works once that is mended."""

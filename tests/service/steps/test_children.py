@@ -160,3 +160,24 @@ def test_a_child_that_is_named_gets_its_jobs_options(service):
     start(service, lambda run: run.call("both", [Task("typed", payload={"number": number}) for number in (1, 2)]))
     assert service.get("job").result == [1, 2]
     assert service.get(ids_of(service)[0]).task.queue == "declared"
+
+
+@on("sqlite")
+@pytest.mark.parametrize(("later", "message"), [("xab", "now has 3"), ("ba", "now has the same in another order")])
+def test_results_are_not_given_for_another_list(service, later, message):
+    lists = [later, "ab"]
+    job = start(service, lambda run: run.call("files", map(child, lists.pop())))
+    assert (job.status, message in job.faults[0].error) == ("failed", True)
+
+
+@on("sqlite")
+def test_a_child_that_was_retried_alone_is_kept_for_its_callers_retry(service, clock, effects):
+    effects.failures["bad"] = 1
+    start(service, lambda run: run.call("file", child("bad")))
+    service.retry(ids_of(service)[0])
+    service.tick()
+    clock.advance(8 * DAY)
+    service.tick()
+    service.retry("job")
+    service.tick()
+    assert (service.get("job").result, effects) == ("BAD", ["first bad", "bad", "bad"])

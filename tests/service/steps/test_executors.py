@@ -1,6 +1,8 @@
 """Async handlers, worker processes, and `make_run`."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -64,17 +66,156 @@ def test_steps_in_progress_finish_although_another_has_failed_the_job(service, e
     assert statuses(service) == {"slow": "succeeded", "bad": "failed"}
 
 
-def test_the_first_of_two_signals_wins_once_the_other_wait_is_cancelled(service):
+@pytest.mark.parametrize("is_early", [False, True])
+def test_the_winner_of_a_race_wins_on_every_pass(service, clock, effects, is_early):
     async def handler(run):
         waits = [asyncio.create_task(run.aio.receive(name)) for name in ("approve", "reject")]
         [first], [other] = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         other.cancel()
-        return await run.aio.step("decide", str.upper, first.result())
+        await run.aio.step(first.result(), effects, first.result())
+        await run.aio.sleep("nap", 60)
+        return await run.aio.receive("the other", signal="reject" if is_early else "approve")
 
-    start(service, handler)
+    service.handler("job")(handler)
+    service.enqueue(Task("job", id="job"))
+    if is_early:
+        service.send("job", "approve", "yes")
+    else:
+        service.tick()
     service.send("job", "reject", "no")
     service.tick()
-    assert service.get("job").result == "NO"
+    service.send("job", "approve", "late")
+    run_for(service, clock, DAY)
+    assert (effects, service.get("job").result) == ((["yes"], "no") if is_early else (["no"], "late"))
+
+
+def test_stored_results_come_in_the_order_in_which_they_first_came(service, clock, effects):
+    orders = []
+
+    async def handler(run):
+        orders.append([])
+
+        async def branch(name, function, *args):
+            await run.aio.step(name, function, *args)
+            orders[-1].append(name)
+
+        await asyncio.gather(branch("slow", slowly, effects, "slow"), branch("quick", int))
+        await run.aio.sleep("nap", 60)
+
+    start(service, handler)
+    run_for(service, clock, DAY)
+    assert orders == [["quick", "slow"]] * 2
+
+
+async def in_a_group(*steps):
+    try:
+        async with asyncio.TaskGroup() as group:
+            for step in steps:
+                group.create_task(step)
+    except* StepFailed as failures:
+        raise failures.exceptions[0] from None
+
+
+@pytest.mark.parametrize("together", [asyncio.gather, in_a_group])
+def test_no_step_succeeds_after_the_handler_has_undone_it_for_another_that_failed(service, clock, effects, together):
+    async def handler(run):
+        try:
+            charge = run.aio.step("charge", effects, "charge")
+            await together(charge, run.aio.step("hotel", effects, "hotel", retry=Retry(0)))
+        except StepFailed:
+            await run.aio.step("refund", effects, "refund")
+        await run.aio.sleep("nap", 3600)
+
+    effects.failures.update(["charge", "hotel"])
+    start(service, handler)
+    run_for(service, clock, DAY)
+    assert (service.get("job").status, effects[2:]) == ("completed", ["charge", "refund"])
+
+
+def test_a_step_that_the_handler_timed_out_and_undid_does_not_run_again(service, clock, effects):
+    async def handler(run):
+        async def charge():
+            effects("charge")
+            limit.reschedule(0)
+            await asyncio.Event().wait()
+
+        try:
+            async with asyncio.timeout(0.1 if effects else None) as limit:
+                await run.aio.step("charge", charge)
+        except TimeoutError:
+            await run.aio.step("release", effects, "release")
+        await run.aio.sleep("nap", 60)
+
+    start(service, handler)
+    run_for(service, clock, DAY)
+    assert (service.get("job").status, effects) == ("completed", ["charge", "release"])
+
+
+def test_cancelling_a_call_cancels_its_children(service):
+    async def handler(run):
+        call = asyncio.create_task(run.aio.call("call", Task("absent")))
+        await run.aio.receive("stop")
+        call.cancel()
+        await run.aio.step("after", int)
+
+    start(service, handler)
+    service.send("job", "stop")
+    service.tick()
+    [call] = [step for step in service.steps("job") if step.name == "call"]
+    assert call.status == service.get(call.children[0]).status == "cancelled"
+
+
+@pytest.mark.parametrize("together", [asyncio.gather, in_a_group])
+@pytest.mark.parametrize("at_once", [1, 6])
+def test_a_retry_resumes_the_one_of_many_branches_that_failed(service, effects, together, at_once):
+    async def handler(run):
+        room = asyncio.Semaphore(at_once)
+
+        async def branch(name):
+            async with room:
+                await run.aio.step(name, effects, name)
+
+        await together(*map(branch, "abcdef"))
+
+    effects.failures["b"] = 1
+    assert start(service, handler, retry=Retry(0)).status == "failed"
+    service.retry("job")
+    service.tick()
+    assert (service.get("job").status, sorted(effects)) == ("completed", list("abbcdef"))
+
+
+def test_branches_read_one_signal_in_the_order_in_which_they_ask(service):
+    async def handler(run):
+        return await asyncio.gather(*(run.aio.receive(str(number), signal="item") for number in range(20)))
+
+    start(service, handler)
+    for number in range(20):
+        service.send("job", "item", number)
+    service.tick()
+    assert service.get("job").result == list(range(20))
+
+
+def test_a_step_on_another_thread_keeps_its_retry_although_the_pass_has_ended(service, clock, effects):
+    def handler(run):
+        has_begun, has_ended = threading.Event(), threading.Event()
+
+        def work():
+            has_begun.set()
+            has_ended.wait()
+            return effects("work")
+
+        with ThreadPoolExecutor() as pool:
+            pool.submit(run.step, "work", work)
+            has_begun.wait()
+            try:
+                run.receive("never")
+            finally:
+                has_ended.set()
+
+    effects.failures["work"] = 1
+    start(service, handler)
+    run_for(service, clock, DAY)
+    assert statuses(service) == {"work": "succeeded", "never": "waiting"}
 
 
 def test_a_blocking_call_on_the_event_loop_is_refused(service):

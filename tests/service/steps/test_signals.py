@@ -132,3 +132,13 @@ def test_a_handler_that_waits_for_an_outcome_is_cut_off_when_the_only_node_drain
     node.shutdown()
     job = make_service().get("parent")
     assert (job.status, job.attempts, job.lease) == ("waiting", 0, None)
+
+
+@on("sqlite")
+def test_unread_signals_do_not_shut_out_the_one_that_is_awaited(service, monkeypatch):
+    monkeypatch.setattr(step_edits, "MOST_UNREAD", 1)
+    start(service, read(1))
+    for name in "other", "item":
+        service.send("job", name, name)
+    service.tick()
+    assert service.get("job").result == ["item"]

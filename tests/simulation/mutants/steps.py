@@ -33,11 +33,11 @@ def _every_failure(steps):
 
 def _forget_that_they_started(reopen, steps):
     reopen(steps)
-    steps._last_started = max((step.number for step in steps.by_name.values()), default=-1)
+    steps.standing_failures.clear()
 
 
 def _forget_failed_calls(steps):
-    for step in steps.unanswered_failures():
+    for step in steps.open_failures():
         del steps.by_name[step.name]
 
 
@@ -70,7 +70,7 @@ MUTANTS = [
     ),
     Mutant(
         "a failure stands once a later step has begun",
-        swapped(Steps, "unanswered_failures", _every_failure),
+        swapped(Steps, "open_failures", _every_failure),
         "failing steps",
         "failure_reopened",
     ),
