@@ -96,7 +96,7 @@ def changed_rows(old: Record | None, new: Record | None) -> dict[int, bytes | No
 def suspend(record: Record, attempt: Attempt, suspension: Suspension, now: int) -> int:
     """Returns when the work is next due. What arrived during the pass makes that now, so no wake-up is lost."""
     journal = for_attempt(record, attempt)
-    if has_missed_arrivals(journal, suspension):
+    if suspension.until <= now or has_missed_arrivals(journal, suspension):
         return now
     put(record, replace(journal, suspension=suspension))
     return suspension.until
