@@ -198,6 +198,10 @@ def _check_replacement(service: TaskService, task: Task, yes: bool) -> None:
     if state is None or is_job(state.task) != is_job(task):
         return
     old, live = state.task, state.status in ("waiting", "active")
+    if is_job(old) and state.status == "failed":
+        raise ValueError(
+            f"the id {old.id!r} belongs to a failed job; give --replace, or correct it with `retry ID --payload JSON`"
+        )
     if is_job(old) and not live and state.status != "corrupt":
         raise ValueError(
             f"the id {old.id!r} belongs to a {state.status} job until that is purged; choose another, or give --replace"

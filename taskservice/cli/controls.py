@@ -1,7 +1,7 @@
 """Commands that change tasks. Asking for what is already so succeeds; asking for the impossible exits with 1."""
 
 from datetime import UTC, datetime
-from typing import Annotated, NoReturn, TypedDict
+from typing import Annotated, TypedDict
 
 import typer
 
@@ -9,15 +9,17 @@ from ..api.views import TaskState
 from ..api.waits import wait_of
 from ..model import edits
 from ..model.record import Record
-from ..presenting.plans import dependents_warning, failed_work, live_work, side_notes
+from ..presenting.obstacles import obstacle_to, run_in_progress
+from ..presenting.plans import CORRECTION, failed_work, live_work, side_notes
 from ..presenting.steps import wake_notice
 from ..presenting.wording import counted, is_job
 from ..repository.filters import checked_filter
 from ..service import TaskService, operations
 from ..service.admin import Admin, Edit
-from ..service.plans import Action, Plan, Result
 from ..timing.parsing import parse_time
 from ..timing.times import to_micros
+from .adding import json_option
+from .asking import carry_out, fail_as_changed, make_plan
 from .connecting import Id, Json, QueueFilter, Url, Yes, confirm, connected, known_queue, known_task
 from .documents import print_json
 from .exits import fail
@@ -41,7 +43,7 @@ def pause(id: OptionalId = None, group: Group = None, prefix: Prefix = None, url
         if (id := one_id(id, group, prefix)) is None:
             _edit_many(service, select_live(service, group, prefix), edits.pause, "Paused")
         elif service.pause(id):
-            say(f"Paused {id!r}.")
+            say(f"Paused {id!r}.{run_in_progress(service, id)}")
         else:
             _require_live(known_task(service, id), "paused")
             say(f"{id!r} is already paused.")
@@ -77,8 +79,13 @@ def trigger(
             slice = service.trigger(id, time_slice=wanted)
         except ValueError as error:
             fail(error)
+        obstacle = obstacle_to(service, id, None if ops.record(id).is_job else slice)
     name = repr(id) if wanted is None else f"the slice {moment(slice)} of {id!r}"
+    if obstacle.holds:
+        fail(f"made {name} due, but it is held.{obstacle.text}")
     say(wake_notice(name, wait, ends_a_wait) if wait else f"Triggered {id!r} for the slice {moment(slice)}.")
+    if obstacle.text:
+        warn(obstacle.text.strip())
 
 
 def cancel(
@@ -94,8 +101,8 @@ def cancel(
         if running:
             raise ValueError("--running is for one task: give its id")
         with connected(url) as service:
-            plan = _plan(service, _admin(service).cancelling(select_live(service, group, prefix), running=False))
-            result = _carry_out(plan, f"Cancel {live_work(plan.counted)}?", yes)
+            plan = make_plan(service, _admin(service).cancelling(select_live(service, group, prefix), running=False))
+            result = carry_out(plan, f"Cancel {live_work(plan.counted)}?", yes)
         say(f"Cancelled {live_work(result.done)}.{side_notes(result)}")
         return
     with connected(url) as service:
@@ -105,14 +112,14 @@ def cancel(
             say(f"{id!r} is already cancelled.")
             return
         _require_live(state, "cancelled")
-        plan = _plan(service, _admin(service).cancelling([operations(service).record(id)], running))
-        result = _carry_out(plan, f"Cancel {id!r}{' and the slices it owes' if state.owed else ''}?", yes)
+        plan = make_plan(service, _admin(service).cancelling([operations(service).record(id)], running))
+        result = carry_out(plan, f"Cancel {id!r}{' and the slices it owes' if state.owed else ''}?", yes)
         if not result.done.tasks:
             state = known_task(service, id)
             if state.status == "active" and is_job(state.task) and not running:
                 fail(f"task {id!r} is active, so it cannot be cancelled without --running")
             _require_live(state, "cancelled")
-            _fail_as_changed(id)
+            fail_as_changed(id)
     say(f"Cancelled {id!r}.{side_notes(result)}")
 
 
@@ -124,14 +131,14 @@ def prune(
 ) -> None:
     """Cancel schedules declared in code that no live node declares now."""
     with connected(url) as service:
-        plan = _plan(service, _admin(service).pruning())
+        plan = make_plan(service, _admin(service).pruning())
         ids = plan.ids
         if ids and not dry_run:
             question = f"Cancel {counted(len(ids), 'orphaned schedule')}: {', '.join(map(repr, ids))}?"
-            result = _carry_out(plan, question, yes)
+            result = carry_out(plan, question, yes)
             ids = [id for id in ids if id not in result.left]
-            if result.left:
-                warn(side_notes(result).strip())
+            if notes := side_notes(result):
+                warn(notes.strip())
     if json:
         print_json(ids)
         return
@@ -151,25 +158,34 @@ def retry(
     from_step: Annotated[
         str | None, typer.Option(metavar="NAME", help="Forget this step of an ended job, and later ones. Asks first.")
     ] = None,
+    time_slice: Annotated[str | None, typer.Option("--slice", metavar="TIME", help="Only this failed slice.")] = None,
+    payload: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Start a failed job afresh with this payload. Asks first.")
+    ] = None,
     yes: Yes = False,
     url: Url = None,
 ) -> None:
     """Run failed jobs and failed slices again."""
     only = _Only(handler=handler, group=group, error=error)
-    if from_step is not None:
-        if id is None or everything or {queue, *only.values()} != {None}:
-            raise ValueError("--from-step is for one job: give its id, without --all or a filter")
-        with connected(url) as service:
-            return retry_from_step(service, id, from_step, yes)
+    for option, value in {"--from-step": from_step, "--slice": time_slice, "--payload": payload}.items():
+        if value is not None and (id is None or everything or {queue, *only.values()} != {None}):
+            what = "recurring task" if option == "--slice" else "job"
+            raise ValueError(f"{option} is for one {what}: give its id, without --all or a filter")
+    if [from_step, time_slice, payload].count(None) < 2:
+        raise ValueError("give only one of --from-step, --slice and --payload")
     _check_selection(id, everything, queue, only)
+    slice = None if time_slice is None else parse_time(time_slice, datetime.now(UTC), name="--slice")
     with connected(url) as service:
-        if id is not None:
-            _require_failed(service, id)
-        with progress("Retrying") as advance:
-            count = service.retry(id, all=everything, queue=known_queue(service, queue), progress=advance, **only)
-        if id is not None and not count:
-            fail(f"task {id!r} is {known_task(service, id).status}, so it cannot be retried")
-    say(f"Retrying {counted(count, 'task')}.")
+        if id is None:
+            with progress("Retrying") as advance:
+                count = service.retry(all=True, queue=known_queue(service, queue), progress=advance, **only)
+            say(f"Retrying {counted(count, 'task')}.")
+        elif from_step is not None:
+            retry_from_step(service, id, from_step, yes)
+        elif payload is not None:
+            _correct(service, id, json_option(payload, "--payload"), yes)
+        else:
+            _retry_one(service, id, slice)
 
 
 def forget(
@@ -189,11 +205,11 @@ def forget(
         queue = known_queue(service, queue)
         if id is not None:
             _require_failed(service, id)
-        plan = _plan(service, _admin(service).forgetting(id, queue, checked_filter(handler, group, error)))
+        plan = make_plan(service, _admin(service).forgetting(id, queue, checked_filter(handler, group, error)))
         what = f"{failed_work(plan.counted)} in {_place(queue)}" if id is None else f"the failed work of {id!r}"
-        result = _carry_out(plan, f"Forget {what}?", yes)
+        result = carry_out(plan, f"Forget {what}?", yes)
     if id is not None and not result.done.tasks:
-        _fail_as_changed(id)
+        fail_as_changed(id)
     say(f"Forgot the failed work of {counted(result.done.tasks, 'task')}.{side_notes(result)}")
 
 
@@ -211,29 +227,37 @@ def clear(
         raise ValueError("give --queue NAME, or --all for every queue")
     with connected(url) as service:
         queue = known_queue(service, queue)
-        plan = _plan(service, _admin(service).clearing(queue, checked_filter(handler, group, error)))
-        result = _carry_out(plan, f"Cancel {live_work(plan.counted)} in {_place(queue)}?", yes)
+        plan = make_plan(service, _admin(service).clearing(queue, checked_filter(handler, group, error)))
+        result = carry_out(plan, f"Cancel {live_work(plan.counted)} in {_place(queue)}?", yes)
     say(f"Cancelled {counted(result.done.jobs, 'waiting job')}.{side_notes(result)}")
+
+
+def _retry_one(service: TaskService, id: str, slice: datetime | None) -> None:
+    _require_failed(service, id)
+    if not service.retry(id, time_slice=slice):
+        state = known_task(service, id)
+        if slice and state.status not in ("cancelled", "corrupt"):
+            fail(f"{moment(slice)} is not a failed slice of {id!r}")
+        fail(f"task {id!r} is {state.status}, so it cannot be retried")
+    say(f"Retrying the slice {moment(slice)} of {id!r}." if slice else "Retrying 1 task.")
+    if text := obstacle_to(service, id, slice).text:
+        warn(text.strip())
+
+
+def _correct(service: TaskService, id: str, payload: object, yes: bool) -> None:
+    record = operations(service).record(id)
+    if record.status != "failed":
+        fail(f"task {id!r} is not a failed job, so --payload cannot correct it")
+    confirm(f"Replace the payload of {id!r}, and run it again? {CORRECTION}", yes)
+    if not operations(service).correct_job(record, payload):
+        fail_as_changed(id)
+    say(f"Retrying {id!r} with the new payload.")
+    if text := obstacle_to(service, id).text:
+        warn(text.strip())
 
 
 def _admin(service: TaskService) -> Admin:
     return operations(service).admin
-
-
-def _plan(service: TaskService, action: Action) -> Plan:
-    with progress("Counting") as advance:
-        return _admin(service).plan(action, advance)
-
-
-def _carry_out(plan: Plan, question: str, yes: bool) -> Result:
-    if plan.counted.tasks:
-        confirm(question + dependents_warning(plan.counted), yes)
-    with progress("Changing") as advance:
-        return plan.carry_out(advance)
-
-
-def _fail_as_changed(id: str) -> NoReturn:
-    fail(f"task {id!r} has changed, or gained a dependent, since it was read, so it was left alone; run this again")
 
 
 def _place(queue: str | None) -> str:
@@ -244,7 +268,9 @@ def _edit_many(service: TaskService, records: list[Record], edit: Edit, verb: st
     with progress("Changing", counts=False):
         changed = _admin(service).edit_many([record.id for record in records], edit)
     unchanged = f"; {len(records) - len(changed):,} needed no change, or had moved on" * (len(changed) < len(records))
-    say(f"{verb} {in_words(changed) or 'nothing'}{unchanged}.")
+    running = sum(record.paused and record.lease is not None for record in changed)
+    going_on = f" {counted(running, 'run')} in progress will go on." if running else ""
+    say(f"{verb} {in_words(changed) or 'nothing'}{unchanged}.{going_on}")
 
 
 def _require_live(state: TaskState, verb: str) -> None:

@@ -6,13 +6,14 @@ from typing import Annotated
 import typer
 
 from ..api.ranges import total_slices
-from ..model.spans import Span
+from ..presenting.forecasts import effect_lines, totals
+from ..presenting.plans import cancel_warning, side_notes
 from ..presenting.wording import counted
 from ..service import operations
 from ..service.periods import Period
 from ..timing.parsing import parse_time
-from ..timing.times import to_datetime
-from .connecting import Id, Json, Url, Yes, confirm, connected, known_task
+from .asking import carry_out, fail_as_changed, make_plan
+from .connecting import Id, Json, Url, Yes, connected, known_task
 from .documents import print_json
 from .exits import Code, fail
 from .selecting import Group, Prefix, select_fillable
@@ -21,8 +22,6 @@ from .wording import moment, slice_range
 
 Zone = Annotated[str, typer.Option("--tz", metavar="ZONE", help="For times without a zone. Default: this machine's.")]
 Start = Annotated[str, typer.Argument(metavar="START", help="A time, such as 2031-05-01 or '2d ago'.")]
-
-_ROWS_SHOWN = 20
 
 
 def explain(
@@ -106,20 +105,20 @@ def backfill(
         admin, touching = operations(service).admin, Period.touching(first, last, operations(service).now())
         planned = admin.preview_backfills(ids, touching)
         chosen = set(ids)
-        added = [other for other in planned if other in chosen]
+        added = [other for other in planned.downstream if other in chosen]
         if not dry_run:
             with progress("Backfilling") as advance:
                 added = admin.backfill_many(added, touching, advance)
-        is_paused = id is not None and known_task(service, id).paused
     if json:
-        print_json({other: total_slices(spans) for other, spans in planned.items()})
+        print_json({other: total_slices(effect.slices) for other, effect in planned.downstream.items()})
     elif not added:
         what = repr(id) if id else "what matches"
         say(f"Nothing to add: {what} has no past slice {period} that is not about to run anyway.")
     else:
         what = repr(id) if id else counted(len(added), "task")
-        say(f"{'Would backfill' if dry_run else 'Backfilling'} {what} {period}{'; it runs once resumed' * is_paused}.")
-        _print_plan(planned, dry_run)
+        say(f"{'Would backfill' if dry_run else 'Backfilling'} {what} {period}.{cancel_warning(planned)}")
+        say(f"{totals(planned.downstream)} {'would' if dry_run else 'will'} run:")
+        table((), effect_lines(planned.downstream))
 
 
 def give_up(
@@ -133,14 +132,16 @@ def give_up(
     now = datetime.now(UTC)
     first = parse_time(time_slice, now, name="SLICE")
     last = first if end is None else parse_time(end, now, name="END")
-    what = f"the slice {moment(first)}" if end is None else f"the owed slices from {moment(first)} to {moment(last)}"
+    when = f"at {moment(first)}" if end is None else f"from {moment(first)} to {moment(last)}"
     with connected(url) as service:
         owed = known_task(service, id).owed
-        if first > last or any(span.first <= last and first <= span.last for span in owed):
-            confirm(f"Never run {what} of {id!r}?", yes or first > last)
-            if service.give_up(id, first, last):
-                say(f"Gave up {what} of {id!r}.")
-                return
+        plan = make_plan(service, operations(service).admin.giving_up(id, first, last))
+        if plan.counted.tasks:
+            result = carry_out(plan, f"Never run {counted(plan.counted.slices, 'owed slice')} of {id!r}, {when}?", yes)
+            if result.left:
+                fail_as_changed(id)
+            say(f"Gave up {counted(result.done.slices, 'slice')} of {id!r}, {when}.{side_notes(result)}")
+            return
     oldest = f"its oldest owed is {slice_range(owed[0].first, owed[0].last, owed[0].count)}" if owed else "it owes none"
     place = f"{moment(first)} is not" if end is None else f"nothing from {moment(first)} to {moment(last)} is"
     fail(f"{place} an owed slice of {id!r}, or is running; {oldest}")
@@ -149,15 +150,3 @@ def give_up(
 def _period(start: str, end: str, zone: str) -> tuple[datetime, datetime]:
     now = datetime.now(UTC)
     return parse_time(start, now, zone, name="START"), parse_time(end, now, zone, name="END")
-
-
-def _print_plan(planned: dict[str, list[Span]], dry_run: bool) -> None:
-    total = total_slices(span for spans in planned.values() for span in spans)
-    say(f"{counted(total, 'slice')} of {counted(len(planned), 'task')} {'would' if dry_run else 'will'} run:")
-    rows = []
-    for id, spans in planned.items():
-        first, last = min(span.first for span in spans), max(span.last for span in spans)
-        rows.append((id, slice_range(to_datetime(first), to_datetime(last), total_slices(spans))))
-    table((), rows[:_ROWS_SHOWN])
-    if len(rows) > _ROWS_SHOWN:
-        say(f"and {counted(len(rows) - _ROWS_SHOWN, 'more task')}: see --json")

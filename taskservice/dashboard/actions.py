@@ -1,6 +1,7 @@
 """The route behind every button. Each action is a POST, and one that destroys something asks first."""
 
 from collections.abc import Callable
+from functools import partial
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -9,6 +10,7 @@ from starlette.responses import Response
 
 from ..service import TaskService
 from .bulk_actions import BulkActions
+from .corrections import correct
 from .forms import Form, Question, read_form
 from .open_plans import OpenPlans
 from .rendering import address, own_page, redirect, render
@@ -24,7 +26,7 @@ class Actions:
         self._after = after
         plans = OpenPlans(service)
         one, many, steps = TaskActions(service, plans), BulkActions(service, plans), StepActions(service)
-        self._actions: dict[str, Callable[[Request, Form], str | Question]] = {
+        self._actions: dict[str, Callable[[Request, Form], str | Question | Response]] = {
             "pause": one.pause,
             "resume": one.resume,
             "trigger": one.trigger,
@@ -33,6 +35,7 @@ class Actions:
             "give-up": one.give_up,
             "cancel": one.cancel,
             "retry": one.retry,
+            "correct": partial(correct, service),
             "forget": one.forget,
             "send": steps.send,
             "rewind": steps.rewind,
@@ -61,6 +64,8 @@ class Actions:
             if "start" in form:
                 return render(request, "range.html", 400, id=id, form=form, error=str(error))
             result = f"Nothing changed: {error}."
+        if isinstance(result, Response):
+            return result
         if isinstance(result, Question):
             return render(request, "confirm.html", question=result, form={**form, **result.agreed})
         self._after()

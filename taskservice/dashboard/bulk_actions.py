@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
-from ..presenting.plans import dependents_warning, failed_work, side_notes
+from ..presenting.plans import failed_work, side_notes
 from ..presenting.wording import counted
 from ..service import TaskService, operations
 from ..service.plans import Action, Plan, Result
@@ -13,7 +13,6 @@ from .forms import Form, Question, typed_time
 from .open_plans import OpenPlans
 from .words import quoted, timestamp
 
-_MOST_LISTED = 100
 _FILTER_WORDS = {"q": "part of the id"}
 _RETRIED = "gets a new set of attempts"
 
@@ -59,7 +58,7 @@ class BulkActions:
         def question(plan: Plan) -> Question:
             consequence = "These were declared in code, and no live node declares them now. They are cancelled."
             title = f"Prune {counted(plan.counted.tasks, 'orphaned schedule')}?"
-            return Question(title, consequence, "Prune", tuple(plan.ids[:_MOST_LISTED]))
+            return Question(title, consequence, "Prune", tuple(plan.ids))
 
         return self._plans.ask_or_act(
             request,
@@ -73,8 +72,10 @@ class BulkActions:
     def pause_queue(self, request: Request, form: Form) -> str:
         queue, text = request.query_params.get("queue", ""), form.get("until", "").strip()
         until = typed_time(request, text, "until", ahead=True) if text else None
-        self._service.pause_queue(queue, until)
-        return f"Paused the queue {quoted(queue)}" + (f" until {timestamp(until)} UTC." if until else ".")
+        how_long = f" until {timestamp(until)} UTC" if until else ""
+        if self._service.pause_queue(queue, until):
+            return f"Paused the queue {quoted(queue)}{how_long}. Runs in progress go on."
+        return f"Nothing changed: the queue {quoted(queue)} was already paused{how_long}."
 
     def resume_queue(self, request: Request, form: Form) -> str:
         if self._service.resume_queue(queue := request.query_params.get("queue", "")):
@@ -85,9 +86,7 @@ class BulkActions:
         def question(plan: Plan) -> Question:
             jobs = counted(plan.counted.jobs, f"{words.status} job")
             consequence = f"Each {words.status} job that is now {_scope(request)} {words.effect}."
-            return Question(
-                f"{words.verb} {jobs}?", consequence + dependents_warning(plan.counted), f"{words.verb} them"
-            )
+            return Question(f"{words.verb} {jobs}?", consequence, f"{words.verb} them")
 
         def notice(result: Result) -> str:
             return f"{words.done} {counted(result.done.jobs, f'{words.status} job')}.{side_notes(result)}"

@@ -1,6 +1,6 @@
 """Reading what a form or an address says, and the question that comes before a destructive action."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -19,7 +19,7 @@ class Question:
     button: str
     subjects: tuple[str, ...] = ()
     agreed: Form = field(default_factory=dict)  # what the user was shown, such as the fixed time for "2h ago"
-    counts: tuple[tuple[str, str], ...] = ()  # a task's id, and how much of it is touched
+    counts: Sequence[tuple[str, str]] = ()  # a task's id, and what becomes of it
 
 
 async def read_form(request: Request) -> Form:

@@ -66,12 +66,16 @@ class NewTask:
     def _check_replacement(self, old: Record, task: Task, start: datetime | None) -> None:
         if old.is_job != is_job(task):
             raise ValueError(f"the id {old.id!r} belongs to {'a job' if old.is_job else 'a recurring task'}")
-        if old.is_job and old.status != "live":
+        if old.is_job and old.status not in ("live", "failed"):
             raise ValueError(f"the id {old.id!r} belongs to a {old.status} job; choose another")
         if old.status == "cancelled":
             return
         if old.definition.version > task.version:
             raise ValueError(f"task {old.id!r} has version {old.definition.version}, which this form cannot replace")
+        if old.status == "failed" and task.unique_key:
+            raise ValueError(
+                "a failed job cannot be replaced by one with a unique key; use Edit and run again on its page"
+            )
         if start is None:
             return
         if old.is_job:
@@ -84,7 +88,9 @@ class NewTask:
 
     def _store(self, task: Task, start: datetime | None, old: Record | None) -> Task | None:
         stored: Task | None
-        if is_job(task) and old and old.status == "live" and (old.state == "active" or (start and _has_started(old))):
+        if old and old.status == "failed":
+            stored = operations(self._service).replace_job(task, start or self._now())
+        elif is_job(task) and old and old.status == "live" and (old.state == "active" or (start and _has_started(old))):
             # Otherwise a job that has started would keep its time, and one that is running its definition too.
             if task.unique_key:
                 raise ValueError("a running job cannot be replaced by one with a unique key")
@@ -119,6 +125,10 @@ def _consequence(old: Record, start: datetime | None) -> str:
     text = "A task has this id. Its whole definition is replaced, with settings that the form lacks."
     if not old.is_job:
         return text
+    if old.status == "failed":
+        return (
+            f"{text} It has failed, and starts afresh. To change only its payload, use Edit and run again on its page."
+        )
     if old.state == "active":
         return f"{text} It is running: that run ends first, and then it runs again."
     return f"{text} " + (f"It moves to {timestamp(start)} UTC." if start else "It keeps its time.")

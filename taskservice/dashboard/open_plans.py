@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from starlette.requests import Request
 
+from ..presenting.forecasts import effect_lines
+from ..presenting.plans import dependents_warning
 from ..service import TaskService, operations
 from ..service.plans import Action, Plan, Result
 from .forms import Form, Question, is_confirmed
@@ -31,13 +33,14 @@ class OpenPlans:
         notice: Callable[[Result], str],
         if_empty: str,
     ) -> str | Question:
-        """Carry out the plan that the form agrees to, or else ask about a new one."""
+        """Carry out the plan that the form agrees to, or else ask about a new one, with all that follows from it."""
         address = f"{request.url.path}?{request.url.query}"
         ticket = form.get("ticket", "") if is_confirmed(form) else ""
         with self._lock:
             plan = self._plans.pop((address, ticket), None)
-        if plan is not None:
-            return notice(plan.carry_out())
+        # If all that was counted has changed since, the question is asked anew.
+        if plan is not None and (result := plan.carry_out()).done.tasks:
+            return notice(result)
         plan = operations(self._service).admin.plan(action)
         if not plan.counted.tasks:
             return if_empty
@@ -47,7 +50,8 @@ class OpenPlans:
         asked = question(plan)
         preface = "Nothing has been done yet, because the tasks have changed since you were asked. " * bool(ticket)
         agreed = {**asked.agreed, "ticket": self._keep(address, plan), "digest": plan.digest}
-        return replace(asked, consequence=preface + asked.consequence, agreed=agreed)
+        consequence = preface + asked.consequence + dependents_warning(plan.counted)
+        return replace(asked, consequence=consequence, agreed=agreed, counts=effect_lines(plan.counted.downstream))
 
     def _keep(self, address: str, plan: Plan) -> str:
         ticket = secrets.token_hex(8)

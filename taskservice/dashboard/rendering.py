@@ -10,9 +10,11 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from ..api.views import JOB_STATUSES
+from ..service import operations
 from ..timing.times import to_datetime
 from . import words
 from .graph import BOX_HEIGHT, BOX_WIDTH, STATES
+from .offers import Offers
 from .outcomes import OUTCOMES
 from .plot import BARS
 from .step_views import CHILD_OUTCOMES
@@ -70,6 +72,7 @@ def render(request: Request, template: str, status_code: int = 200, **values: An
         "link": lambda page, /, **query: base + address(page, **query),
         "relative": partial(words.relative, now=now),
         "now": now,
+        "offers": Offers(operations(state.service)),
         "section": _SECTIONS.get(page_path(request), page_path(request)),
         "back": getattr(request.state, "back", ""),
         "was_posted": request.method == "POST",

@@ -4,11 +4,12 @@ from datetime import datetime
 
 from starlette.requests import Request
 
-from ..api.ranges import total_slices
-from ..api.views import TaskState, owed_spans
+from ..api.views import TaskState
 from ..api.waits import wait_of
 from ..errors import UnknownTask
-from ..presenting.plans import dependents_warning, side_notes
+from ..presenting.forecasts import effect_lines, slice_total, totals
+from ..presenting.obstacles import obstacle_to, run_in_progress
+from ..presenting.plans import cancel_warning, failed_work, side_notes
 from ..presenting.steps import wake_notice
 from ..presenting.wording import counted
 from ..service import TaskService, operations
@@ -20,8 +21,6 @@ from .forms import Form, Question, is_confirmed, slice_time, typed_time
 from .open_plans import OpenPlans
 from .words import is_job, quoted, timestamp
 
-_MOST_LISTED = 20
-
 
 class TaskActions:
     def __init__(self, service: TaskService, plans: OpenPlans) -> None:
@@ -30,20 +29,22 @@ class TaskActions:
 
     def pause(self, request: Request, form: Form) -> str:
         if self._service.pause(id := _id(request)):
-            return f"Paused {quoted(id)}."
+            return f"Paused {quoted(id)}.{run_in_progress(self._service, id)}"
         return f"Nothing changed: {quoted(id)} was paused already, or had ended."
 
     def resume(self, request: Request, form: Form) -> str:
-        resumed = self._service.resume(id := _id(request))
-        return f"Resumed {quoted(id)}." if resumed else f"Nothing changed: {quoted(id)} was not paused."
+        if self._service.resume(id := _id(request)):
+            return f"Resumed {quoted(id)}.{obstacle_to(self._service, id).text}"
+        return f"Nothing changed: {quoted(id)} was not paused."
 
     def trigger(self, request: Request, form: Form) -> str:
         state = self._state(request)
         woken = self._wake_notice(state.id, None, f"the job {quoted(state.id)}")
         time = self._service.trigger(state.id)
         if is_job(state.task):
-            return woken or f"Made the job {quoted(state.id)} due now."
-        return f"Triggered {quoted(state.id)}, as the slice {timestamp(time)} UTC."
+            return (woken or f"Made the job {quoted(state.id)} due now.") + obstacle_to(self._service, state.id).text
+        obstacle = obstacle_to(self._service, state.id, time)
+        return f"Triggered {quoted(state.id)}, as the slice {timestamp(time)} UTC.{obstacle.text}"
 
     def run_slice(self, request: Request, form: Form) -> str | Question:
         state, time = self._state(request), slice_time(request)
@@ -54,11 +55,10 @@ class TaskActions:
             consequence = f"The slice {timestamp(time)} UTC runs now, even if inputs are missing, and {again}."
             return Question("Run this slice without waiting for its inputs?", consequence, "Run it", (state.id,))
         self._service.trigger(state.id, time_slice=time)
-        return woken or f"Made {name} due now."
+        return (woken or f"Made {name} due now.") + obstacle_to(self._service, state.id, time).text
 
     def backfill(self, request: Request, form: Form) -> str | Question:
         ops, state, (start, end) = operations(self._service), self._state(request), _range(request, form)
-        waits = " The task is paused, so the backfill waits until it is resumed." if state.paused else ""
         nothing = f"Nothing changed: in that range, {quoted(state.id)} has no past slice that is not about to run."
         # Slices that pass while the question is open were not counted in it.
         asked_at = _number(form, "asked_at", ops.now())
@@ -68,41 +68,42 @@ class TaskActions:
             period = Period.touching(start, end, asked_at)
             which = f"Every past slice whose window touches the time from {timestamp(start)} to {timestamp(end)} UTC"
         planned = ops.admin.preview_backfills([state.id], period)
-        if not planned:
+        if not (forecast := planned.downstream):
             return nothing
-        total = total_slices(span for spans in planned.values() for span in spans)
-        if is_confirmed(form) and (total or 0) <= _number(form, "slices", -1):
-            changed = ops.admin.backfill_many([state.id], period)
-            return f"Backfill requested for {quoted(state.id)}.{waits}" if changed else nothing
+        sizes = {"slices": slice_total(forecast) or 0, "tasks": len(forecast), "jobs": planned.dependents.total()}
+        if is_confirmed(form) and all(size <= _number(form, name, -1) for name, size in sizes.items()):
+            if not ops.admin.backfill_many([state.id], period):
+                return nothing
+            waits = " The task is paused, so the backfill waits until it is resumed." if state.paused else ""
+            return f"Backfill requested for {quoted(state.id)}: {totals(forecast)}.{waits}{cancel_warning(planned)}"
         consequence = f"{which} runs, even if it has succeeded before."
-        if len(planned) > 1:
+        if len(forecast) > 1:
             consequence += " So do the slices downstream that have used it, or that wait for it."
-        if len(planned) > _MOST_LISTED:
-            consequence += f" The first {_MOST_LISTED} tasks are listed."
         agreed = {"start": start.isoformat(), "end": end.isoformat(), "asked_at": str(asked_at)}
         return Question(
-            f"Run {counted(total, 'slice')} of {counted(len(planned), 'task')}?",
-            consequence + waits,
+            f"Run {totals(forecast)}?",
+            consequence + cancel_warning(planned),
             "Backfill",
-            agreed=agreed | {"slices": str(total or 0)},
-            counts=tuple((id, counted(total_slices(planned[id]), "slice")) for id in list(planned)[:_MOST_LISTED]),
+            agreed=agreed | {name: str(size) for name, size in sizes.items()},
+            counts=effect_lines(forecast),
         )
 
     def give_up(self, request: Request, form: Form) -> str | Question:
-        ops, id, (start, end) = operations(self._service), _id(request), _range(request, form)
-        owed = owed_spans(ops.record(id), ops.now())
-        parts_owed = [part for span in owed if (part := span.within(to_micros(start), to_micros(end)))]
-        total = total_slices(parts_owed)
-        slices = counted(total, "slice")
-        # More slices of the range can become owed while the question is open.
-        is_agreed = is_confirmed(form) and form.get("slices") == str(total)
-        if parts_owed and not is_agreed:
+        id, (start, end) = _id(request), _range(request, form)
+
+        def question(plan: Plan) -> Question:
             consequence = f"{_which(start, end, 'owed')} is recorded as given up, and is not replayed."
-            agreed = {"start": start.isoformat(), "end": end.isoformat(), "slices": str(total)}
-            return Question(f"Give up {slices}?", consequence, "Give up", (id,), agreed)
-        if parts_owed and self._service.give_up(id, start, end):
-            return f"Gave up {slices} of {quoted(id)}."
-        return f"Nothing changed: {quoted(id)} owes no slice there that is not running."
+            agreed = {"start": start.isoformat(), "end": end.isoformat()}
+            return Question(f"Give up {counted(plan.counted.slices, 'slice')}?", consequence, "Give up", (id,), agreed)
+
+        return self._plans.ask_or_act(
+            request,
+            form,
+            operations(self._service).admin.giving_up(id, start, end),
+            question=question,
+            notice=lambda result: _notice(f"Gave up {counted(result.done.slices, 'slice')} of", id, result),
+            if_empty=f"Nothing changed: {quoted(id)} owes no slice there that is not running.",
+        )
 
     def cancel(self, request: Request, form: Form) -> str | Question:
         ops, state = operations(self._service), self._state(request)
@@ -113,13 +114,13 @@ class TaskActions:
         def question(plan: Plan) -> Question:
             if not is_job(state.task):
                 owed = f", and what it owes is written off: {words.slice_count(state.owed)} in all" * bool(state.owed)
-                effect = f"It gets no more slices{owed}.{dependents_warning(plan.counted)}"
+                effect = f"It gets no more slices{owed}."
                 return Question("Cancel this task?", effect, "Cancel the task", (state.id,))
             title, effect = "Cancel this job?", "It will not go on." if state.waits_for else "It will not start."
             if running:
                 title, effect = "Cancel this running job?", "Its handler is told to stop, and it is not retried."
             agreed = {"running": "yes" if running else "no"}
-            return Question(title, effect + dependents_warning(plan.counted), "Cancel the job", (state.id,), agreed)
+            return Question(title, effect, "Cancel the job", (state.id,), agreed)
 
         return self._plans.ask_or_act(
             request,
@@ -131,9 +132,14 @@ class TaskActions:
         )
 
     def retry(self, request: Request, form: Form) -> str:
-        if self._service.retry(id := self._state(request).id):
-            return f"Gave {quoted(id)} a new set of attempts."
-        return f"Nothing changed: {quoted(id)} has no failed work to retry."
+        admin, id = operations(self._service).admin, self._state(request).id
+        time = slice_time(request) if "at" in request.query_params else None
+        name = f"the slice {timestamp(time)} UTC of {quoted(id)}" if time else quoted(id)
+        done = admin.plan(admin.retrying(id, None, None, to_micros(time) if time else None)).carry_out().done
+        if not done.tasks:
+            return f"Nothing changed: {name} has no failed work to retry."
+        what = f"{failed_work(done)} of {name}" if done.recurring and not time else name
+        return f"Gave {what} a new set of attempts.{obstacle_to(self._service, id, time).text}"
 
     def forget(self, request: Request, form: Form) -> str | Question:
         state = self._state(request)
@@ -143,7 +149,6 @@ class TaskActions:
             if plan.counted.recurring:
                 slices = counted(plan.counted.slices, "slice")
                 consequence = f"Its failed slices are recorded as given up: {slices} in all."
-            consequence += dependents_warning(plan.counted)
             return Question("Forget this failed work?", consequence, "Forget it", (state.id,))
 
         return self._plans.ask_or_act(

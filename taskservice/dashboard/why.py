@@ -7,11 +7,12 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from ..api.explanations import Reason, slice_report
-from ..api.ranges import SliceRange
+from ..api.ranges import SliceRange, slice_range
 from ..model import edits, inputs, timeline
 from ..model.record import Record
 from ..service import Operations, TaskService, operations
 from ..timing.times import to_datetime, to_micros
+from .offers import Offers
 from .rendering import address
 
 _MOST_STEPS = 12
@@ -34,6 +35,7 @@ class Step:
     address: str
     buttons: list[Button] = field(default_factory=list)
     see: tuple[str, str] | None = None  # the label and address of another page that helps
+    sees_a_form: bool = False  # a read-only dashboard refuses that page
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ def steps(service: TaskService, id: str, time: datetime | None) -> list[Step]:
     shown = (reasons[0], *reasons[1 + hidden :])
     ops = operations(service)
     records, now = ops.records(sorted({reason.task_id for reason in shown})), ops.now()
-    found = [_step(reason, records.get(reason.task_id), now, index == 0) for index, reason in enumerate(shown)]
+    offers = Offers(ops)
+    found = [_step(one, records.get(one.task_id), offers, now, index == 0) for index, one in enumerate(shown)]
     if hidden:
         found.insert(1, Step("held", f"… through {hidden:,} more tasks …", address("task", id=reasons[1].task_id)))
     return found
@@ -71,21 +74,30 @@ def inputs_of(ops: Operations, record: Record, slice: int) -> list[Input]:
                 plain.definition = replace(upstream.definition, lookback=None)  # or later slices would be reported too
                 report = slice_report(plain, to_micros(first) - 1, to_micros(last), now)
                 ranges = [(outcome, part) for outcome, each in report.ranges.items() for part in each]
+                if upstream.status == "cancelled":
+                    # A report counts its later slices as outside, but those hold a slice, and outside ones do not.
+                    names = {"coming": "cancelled", "outside": "outside"}
+                    ranges = [pair for pair in ranges if pair[0] != "outside"]
+                    ranges += [(names[span.kind], slice_range(span)) for span in spans if span.kind in names]
             found.append(Input(id, sorted(ranges, key=lambda pair: (pair[0] in _FINE, pair[1].first))))
     return sorted(found, key=lambda input: bool(input.ranges) and input.ranges[0][0] in _FINE)
 
 
-def _step(reason: Reason, record: Record | None, now: int, is_first: bool) -> Step:
+def _step(reason: Reason, record: Record | None, offers: Offers, now: int, is_first: bool) -> Step:
     id, kind, time = reason.task_id, reason.kind, reason.time_slice
     if record is None or kind == "unknown_task":
-        return Step("failed", reason.text, address("tasks", q=id), see=("Create it", address("new", id=id)))
+        return Step(
+            "failed", reason.text, address("tasks", q=id), see=("Create it", address("new", id=id)), sees_a_form=True
+        )
     target = address("task", id=id) if record.is_job or time is None else address("slice", id=id, at=time)
     style, see = _STYLES.get(kind, "failed" if kind == "failed" else "owed"), None
     if kind in ("no_node", "no_handler"):
         see = "See the nodes", "nodes"
     elif kind in ("rate_limit", "concurrency", "queue_paused"):
         see = "See the queue", address("queue", name=record.queue)
-    return Step(style, reason.text, target, _buttons(reason, record, now, is_first), see)
+    buttons = _buttons(reason, record, now, is_first)
+    useful = [one for one in buttons if one.action not in ("trigger", "run-slice") or offers.can_start(record.queue)]
+    return Step(style, reason.text, target, useful, see)
 
 
 def _buttons(reason: Reason, record: Record, now: int, is_first: bool) -> list[Button]:
@@ -106,8 +118,8 @@ def _buttons(reason: Reason, record: Record, now: int, is_first: bool) -> list[B
         is_waiting = kind in ("failed", "not_due") and edits.trigger(record, now)
         return [Button("trigger", "Run it now", {**task})] if is_waiting else []
     slice, one = to_micros(reason.time_slice), {**task, "at": reason.time_slice}
-    if kind == "failed" and any(span.kind == "failed" and span.holds(slice) for span in record.spans):
-        return [Button("retry", "Retry it", {**task})]
+    if kind == "failed" and edits.retry(record, now, slice):
+        return [Button("retry", "Retry it", one)]
     if kind == "failed" and edits.trigger_slice(record, slice, now):
         return [Button("run-slice", "Run it now", one)]
     if kind == "upstream" and is_first and edits.trigger_slice(record, slice, now):

@@ -5,7 +5,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from . import jobs, journals, spans, timeline, turns
-from .record import Attempt, Backoff, Entry, Record
+from .record import Attempt, Backoff, Entry, Record, Replacement
 from .runs import end_expired_lease, settle
 from .spans import FOREVER, Kind, Span
 from .step_records import Retried, Woken
@@ -145,15 +145,13 @@ def backfill(record: Record, first: int, last: int, now: int) -> Record | None:
 
 def give_up(record: Record, first: int, last: int, now: int) -> Record | None:
     """Record the owed slices from `first` to `last` as skipped."""
-    if record.is_job or record.status != "live":
+    if not (given_up := slices_to_give_up(record, first, last, now)):
         return None
     new = record.revised(now)
     _open_up(new, first, last, now)
-    parts = [span.split([(first, last)]) if span.kind != "failed" else ([], [span]) for span in new.spans]
-    if not any(inside for inside, _ in parts):
-        return None
-    new.spans = spans.merged(span for _, outside in parts for span in outside)
-    for span in (span for inside, _ in parts for span in inside):
+    kept = ([span] if span.kind == "failed" else span.without(first, last) for span in new.spans)
+    new.spans = spans.merged(part for parts in kept for part in parts)
+    for span in given_up:
         turns.write_off(new, span, "skipped", "given up", now, "given_up")
     if new.definition.ordered:
         new.spans = spans.unheld(new.spans)  # they may have been held only by what is now given up
@@ -162,28 +160,49 @@ def give_up(record: Record, first: int, last: int, now: int) -> Record | None:
     return settle(new, now)
 
 
-def retry(record: Record, now: int) -> Record | None:
-    """Give what is on the failed list a new set of attempts."""
-    new = record.revised(now)
-    if record.status == "failed" and record.current:
+def slices_to_give_up(record: Record, first: int, last: int, now: int) -> list[Span]:
+    if record.is_job or record.status != "live":
+        return []
+    _open_up(new := record.revised(now), first, last, now)
+    return timeline.between([span for span in new.spans if span.kind != "failed"], first, last)
+
+
+def failed_slices(record: Record, slice: int | None = None) -> list[Span]:
+    """All that are on the failed list, or just the one."""
+    failed = [span for span in record.spans if span.kind == "failed"]
+    return failed if slice is None else timeline.between(failed, slice, slice)
+
+
+def retry(record: Record, now: int, slice: int | None = None) -> Record | None:
+    """Give what is on the failed list a new set of attempts: all of it, or one slice of a recurring task."""
+    new, failed = record.revised(now), failed_slices(record, slice)
+    if record.status == "failed" and record.current and slice is None:
         new.status, new.since = "live", now
         jobs.set_time(new, due := max(now, record.current.slice))
         new.current = Attempt(record.current.slice, due)
-    elif any(span.kind == "failed" for span in record.spans) and _reopen(new, now):
-        new.spans = tuple(
-            replace(span, kind="missed", attempts=0) if span.kind == "failed" else span for span in record.spans
-        )
+    elif failed and _reopen(new, now):
+        kept = [span for span in record.spans if span.kind != "failed"]
+        kept += [] if slice is None else spans.subtract(failed_slices(record), failed)
+        again = [replace(span, kind="missed", attempts=0) for span in failed]
+        new.spans = tuple(sorted([*kept, *again], key=lambda span: span.first))
     else:
         return None
     for journal in record.journals:
-        if record.is_job or any(span.kind == "failed" and span.holds(journal.slice) for span in record.spans):
+        if record.is_job or any(span.holds(journal.slice) for span in failed):
             journals.append(new, journal, [Retried()])
     return settle(new, now)
 
 
+def correct(record: Record, replacement: Replacement, now: int) -> Record | None:
+    """Start a failed job afresh with another payload."""
+    if record.status != "failed":
+        return None
+    jobs.start_afresh(new := record.revised(now), replacement, now)
+    return settle(new, now)
+
+
 def forget_slices(record: Record, now: int) -> Record | None:
-    failed = [span for span in record.spans if span.kind == "failed"]
-    if not failed:
+    if not (failed := failed_slices(record)):
         return None
     new = record.revised(now)
     for span in failed:
@@ -227,6 +246,13 @@ def _open_up(record: Record, first: int, last: int, now: int) -> None:
     """Make spans of the owed slices in a range that are not: an attempt that is not running, and overdue ones."""
     _put_back_idle_attempt(record, first, last, now)
     if not record.paused and (late := turns.overdue(record, now)) and late.within(first, last):
+        # They are shown as owed until a node applies `catch_up`, so it must not take those that the caller has named.
+        if not record.definition.after and (dropped := turns.dropped_by_catch_up(record, now)):
+            named, others = dropped.split([(first, last)])
+            for span in others:
+                turns.write_off(record, span, "skipped", turns.MISSED, now)
+            record.spans = spans.merged([*record.spans, *named])
+            turns.pass_boundary(record, dropped.last)
         turns.record_overdue(record, now)
 
 

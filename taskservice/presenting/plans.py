@@ -1,9 +1,14 @@
 """A plan and its result in words, so that the command line and the dashboard ask and report alike."""
 
 from ..service.plans import Result, Tally
+from .forecasts import downstream_warning
 from .wording import counted
 
 _QUEUES_NAMED = 5
+CORRECTION = (
+    "It keeps its options and its history, and starts afresh with a new run.key. "
+    "Any steps and checkpoints are forgotten, and unfinished children are cancelled."
+)
 
 
 def failed_work(tally: Tally) -> str:
@@ -15,13 +20,18 @@ def live_work(tally: Tally) -> str:
 
 
 def dependents_warning(tally: Tally) -> str:
-    """A sentence with a space in front, or nothing."""
+    """What ending some work does to other tasks: sentences with a space in front, or nothing."""
+    return cancel_warning(tally) + downstream_warning(tally.downstream)
+
+
+def cancel_warning(tally: Tally) -> str:
     return f" This also cancels {_dependents(tally)}." if tally.dependents else ""
 
 
 def side_notes(result: Result) -> str:
     """What a notice adds to the tasks that were changed: sentences with a space in front, or nothing."""
     notes = f" That also cancelled {_dependents(result.done)}." if result.done.dependents else ""
+    notes += downstream_warning(result.done.downstream)
     if result.left:
         left = counted(len(result.left), "task")
         notes += f" Left {left} alone that had changed, or gained a dependent, since the count."

@@ -1,6 +1,6 @@
 """The jobs that are cancelled along with a task that is cancelled or forgotten: those after it, and its children."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from ..model import children, edits, links
 from ..model.record import Record
@@ -10,11 +10,11 @@ from .pipelines import read_many
 
 
 def dependents_of(
-    store: Records, parents: Iterable[Record], now: int, only_failed_slices: bool = False
+    store: Records, parents: Iterable[Record], edited: Mapping[str, Record], now: int
 ) -> dict[str, Record]:
     """However far away, and in any queue. One of `parents` is among them if it is after another, or its child.
 
-    With `only_failed_slices`, a recurring task gives up only the children of those.
+    The jobs among `parents` end. For the recurring tasks, `edited` has the revisions that the action makes of them.
     """
     found: dict[str, Record] = {}
     level = {parent.id: parent for parent in parents}
@@ -24,7 +24,7 @@ def dependents_of(
         called = {
             id: call
             for parent in level.values()
-            for call in _open_calls(parent, only_failed_slices)
+            for call in _abandoned_calls(parent, edited.get(parent.id, parent))
             for id in children.pending(parent.id, call)
         }
         ids = sorted((linked | called.keys()) - found.keys())
@@ -47,11 +47,10 @@ def leading_to(ids: Iterable[str], dependents: Mapping[str, Record]) -> set[str]
     return found
 
 
-def _open_calls(record: Record, only_failed_slices: bool) -> Iterator[Children]:
-    failed = [span for span in record.spans if span.kind == "failed"]
-    for journal in record.journals:
-        if record.is_job or not only_failed_slices or any(span.holds(journal.slice) for span in failed):
-            yield from journal.calls
+def _abandoned_calls(record: Record, edited: Record) -> list[Children]:
+    if record.is_job:
+        return [call for journal in record.journals for call in journal.calls]
+    return [call for call in edited.abandoned if call not in record.abandoned]
 
 
 def _parents(job: Record) -> list[str]:

@@ -1,40 +1,94 @@
-"""What a backfill would make run, worked out without writing anything."""
+"""What an edit of recurring tasks would make run, there and downstream, worked out without writing anything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 from ..model import ancestors, inputs, links, spans, timeline, turns
 from ..model.record import Record
 from ..model.spans import Span
-from ..stores.protocols import Records
+from ..stores.protocols import Store
 from .pipelines import read_many
+from .queue_states import read_pauses
+
+Obstacle = Literal["paused", "queue_paused", "inputs"]
 
 
-def preview_backfills(
-    store: Records, records: Sequence[Record], filled: Mapping[str, Record], now: int
-) -> dict[str, list[Span]]:
-    """The slices that would run, by task, with upstream tasks first.
+@dataclass(frozen=True)
+class Effect:
+    """What becomes of one task."""
 
-    `filled` has the revisions that the backfills make of `records`. Downstream of them, the slices that have used
-    their output run again, and those that only they hold are released.
+    slices: list[Span] = field(default_factory=list)  # all that are to run, now or later
+    released: list[Span] = field(default_factory=list)  # those of them that were held
+    waiting: list[Span] = field(default_factory=list)  # those of them that cannot start yet
+    obstacle: Obstacle = "inputs"  # what those wait for
+    runs_once: bool = False
+    is_cut_off: bool = False  # a task that it is after is cancelled, which holds all its later slices
+
+
+Forecast = dict[str, Effect]  # by task, with upstream tasks first
+
+
+def forecast(store: Store, records: Sequence[Record], edited: Mapping[str, Record], now: int) -> Forecast:
+    """`edited` has the revisions that an action makes of `records`.
+
+    The slices that it backfills run. Downstream, the slices that have used their output run again, and those that
+    nothing holds any more are released.
     """
-    downstream = _downstream(store, [record for record in records if record.id in filled])
+    if not edited:
+        return {}
+    downstream = _downstream(store, [record for record in records if record.id in edited])
     others = {id for record in downstream.values() for id in record.definition.after} - downstream.keys()
     before = downstream | read_many(store, sorted(others))
-    after = dict(before)  # as they will be once all that is found so far has succeeded
-    found: dict[str, list[Span]] = {}
     graph = {id: downstream.keys() & record.definition.after for id, record in downstream.items()}
-    for id in (id for level in ancestors.upstream_first(graph) for id in level):
-        record = filled.get(id, before[id])
-        slices = [span for span in record.spans if id in filled and span.generation == record.rev]
-        for upstream in sorted(graph[id] & found.keys()):
-            slices += spans.subtract(inputs.to_refresh(record, after[upstream], found[upstream]), slices)
-        slices += spans.subtract(_released(record, before, after, now), slices)
-        if slices:
-            found[id], after[id] = slices, _once_succeeded(record, slices, now)
+    paused_queues = read_pauses(store, now)
+    at_once = _follow(graph, before, edited, now, paused_queues)
+    cancelled = {id for id, new in edited.items() if new.status == "cancelled" != before[id].status}
+    found: Forecast = {}
+    for id, (slices, released) in _follow(graph, before, edited, now, None).items():
+        record = edited.get(id, before[id])
+        is_cut_off = record.status == "live" and not cancelled.isdisjoint(graph[id])
+        if slices or is_cut_off:
+            waiting, obstacle = spans.subtract(slices, at_once[id][0]), _obstacle(record, paused_queues)
+            found[id] = Effect(slices, released, waiting, obstacle, ancestors.runs_once(record), is_cut_off)
     return found
 
 
-def _downstream(store: Records, roots: list[Record]) -> dict[str, Record]:
+def _follow(
+    graph: Mapping[str, set[str]],
+    before: inputs.Upstreams,
+    edited: Mapping[str, Record],
+    now: int,
+    paused_queues: Container[str] | None,
+) -> dict[str, tuple[list[Span], list[Span]]]:
+    """By task, the slices that run and those that are released. Without `paused_queues`, nothing is in their way."""
+    after = {**before, **edited}  # as they will be once all that is found so far has succeeded
+    found: dict[str, tuple[list[Span], list[Span]]] = {}
+    for id in (id for level in ancestors.upstream_first(graph) for id in level):
+        record = after[id]
+        slices = [span for span in record.spans if id in edited and span.generation == record.rev]
+        owing = record.revised(now)
+        for upstream in sorted(graph[id] & found.keys()):
+            if changed := found[upstream][0]:
+                again = spans.subtract(inputs.to_refresh(record, after[upstream], changed), slices)
+                inputs.owe_again(owing, again, now)
+                slices += again
+        released = _released(record, before, after, now)
+        slices += spans.subtract(released, slices)
+        if slices and paused_queues is not None:
+            held = inputs.held_ranges(owing, after, now)
+            can_start = _obstacle(record, paused_queues) == "inputs"
+            slices = [part for span in slices if can_start for part in span.split(held)[1]]
+        found[id] = slices, released
+        after[id] = _once_succeeded(owing, slices, now) if slices else owing
+    return found
+
+
+def _obstacle(record: Record, paused_queues: Container[str]) -> Obstacle:
+    return "paused" if record.paused else "queue_paused" if record.queue in paused_queues else "inputs"
+
+
+def _downstream(store: Store, roots: list[Record]) -> dict[str, Record]:
     """The roots, and the recurring tasks that depend on them, however far away."""
     found = {record.id: record for record in roots}
     while ids := {id for record in roots for id in links.pipeline_of(record).dependents} - found.keys():

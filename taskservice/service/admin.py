@@ -6,15 +6,15 @@ from datetime import datetime
 
 from ..api.checks import check_flag, check_id
 from ..model import edits
-from ..model.record import OWING, RECURRING, Record, job_listing
-from ..model.spans import Span
+from ..model.record import OWING, RECURRING, Record, Replacement, job_listing
 from ..repository import cancellations
 from ..repository.catalog import delete_tasks
+from ..repository.dependents import dependents_of
 from ..repository.filters import Filter
 from ..repository.markers import leave_markers
 from ..repository.paging import walk_listing
 from ..repository.pipelines import cancel_children, deliver
-from ..repository.previews import preview_backfills
+from ..repository.previews import forecast
 from ..repository.records import change_for_user
 from ..repository.starts import MayStillStart, await_starts
 from ..repository.unique_keys import hold_key
@@ -23,13 +23,12 @@ from ..timing.clock import Clock
 from ..timing.times import to_datetime, to_micros
 from .connection import Connection
 from .periods import Period
-from .plans import Action, Check, Plan
+from .plans import Action, Check, Plan, Tally
+from .plans import Edit as Edit
 from .plans import Progress as Progress
 from .reader import Reader
 
 _BATCH = 500
-
-Edit = Callable[[Record, int], Record | None]
 
 
 class Admin:
@@ -96,11 +95,14 @@ class Admin:
                 progress(count)
         return added
 
-    def preview_backfills(self, ids: Iterable[str], period: Period) -> dict[str, list[Span]]:
-        """The slices that `backfill_many` would make run, by task, with upstream tasks first."""
-        records, now = [self._fillable(id) for id in ids], self._clock.micros()
+    def preview_backfills(self, ids: Iterable[str], period: Period) -> Tally:
+        """What `backfill_many` would make run, and the children that it would cancel by starting slices afresh."""
+        store, records, now = self._connection.store, [self._fillable(id) for id in ids], self._clock.micros()
         filled = {record.id: new for record in records if (new := period.backfill(record, now))}
-        return preview_backfills(self._connection.store, records, filled, now)
+        tally = Tally(recurring=len(filled), downstream=forecast(store, records, filled, now))
+        for job in dependents_of(store, records, filled, now).values():
+            tally.add_dependent(job)
+        return tally
 
     def edit_many(self, ids: Sequence[str], edit: Edit) -> list[Record]:
         """`pause` or `resume` in batches. Returns the records that changed."""
@@ -112,11 +114,21 @@ class Admin:
         return [after for _, after in filter(_changed, changes) if after]
 
     def give_up(self, id: str, time_slice: datetime, end: datetime | None) -> bool:
-        first = to_micros(time_slice, "time_slice")
-        last = first if end is None else to_micros(end, "end")
-        if first > last:
-            raise ValueError(f"time_slice ({time_slice}) is after end ({end})")
+        first, last = _bounds(time_slice, end)
         return _changed(self._edit_known(id, lambda record, now: edits.give_up(record, first, last, now)))
+
+    def retry_slice(self, id: str, time_slice: datetime) -> int:
+        return self.retrying(id, None, None, to_micros(time_slice, "time_slice")).run(None)
+
+    def correct(self, failed: Record, replacement: Replacement) -> bool:
+        """False if the job has been retried or replaced since `failed` was read."""
+
+        def edit(record: Record, now: int) -> Record | None:
+            is_same = (record.rank, record.logged) == (failed.rank, failed.logged)
+            return edits.correct(record, replacement, now) if is_same else None
+
+        hold_key(self._connection.store, failed)
+        return _changed(self._edit_known(failed.id, edit))
 
     def retry(
         self, id: str | None, all: bool, queue: str | None, only: Filter | None, progress: Progress | None
@@ -145,20 +157,23 @@ class Admin:
         self._finish_writes()
         return Plan(action, self._connection.store, self._clock, progress)
 
-    def retrying(self, id: str | None, queue: str | None, only: Filter | None) -> Action:
+    def retrying(self, id: str | None, queue: str | None, only: Filter | None, slice: int | None = None) -> Action:
         """Without an id, all the failed work that matches."""
+
+        def edit(record: Record, now: int) -> Record | None:
+            return edits.retry(record, now, slice)
 
         def retry(records: list[Record], check: Check) -> list[Change]:
             for record in records:
                 if record.status == "failed":
                     hold_key(self._connection.store, record)
-            return self._edit_records(records, edits.retry, only, check)
+            return self._edit_records(records, edit, only, check)
 
         return Action(
             select=lambda: self._failed(id, queue, only),
-            would_change=self._changed_by(edits.retry),
+            would_change=self._changed_by(edit),
             apply=retry,
-            is_on_failed_slices=True,
+            slices=lambda record: edits.failed_slices(record, slice),
         )
 
     def forgetting(self, id: str | None, queue: str | None, only: Filter | None) -> Action:
@@ -173,8 +188,22 @@ class Admin:
             select=lambda: self._failed(id, queue, only),
             would_change=_has_failed,
             apply=forget,
-            ends_jobs=True,
-            is_on_failed_slices=True,
+            ending=edits.forget_slices,
+            slices=edits.failed_slices,
+        )
+
+    def giving_up(self, id: str, time_slice: datetime, end: datetime | None) -> Action:
+        first, last = _bounds(time_slice, end)
+
+        def edit(record: Record, now: int) -> Record | None:
+            return edits.give_up(record, first, last, now)
+
+        return Action(
+            select=lambda: [[self._reader.record(id)]],
+            would_change=self._changed_by(edit),
+            apply=lambda records, check: self._edit_records(records, edit, None, check),
+            ending=edit,
+            slices=lambda record: edits.slices_to_give_up(record, first, last, self._clock.micros()),
         )
 
     def clearing(self, queue: str | None, only: Filter | None) -> Action:
@@ -186,7 +215,7 @@ class Admin:
         def clear(records: list[Record], check: Check) -> list[Change]:
             return self._edit_records(records, lambda r, now: edits.cancel(r, now, "queue cleared"), only, check)
 
-        return Action(select=select, would_change=self._changed_by(edits.cancel), apply=clear, ends_jobs=True)
+        return Action(select=select, would_change=self._changed_by(edits.cancel), apply=clear, ending=edits.cancel)
 
     def cancelling(self, chosen: list[Record], running: bool) -> Action:
         def edit(record: Record, now: int) -> Record | None:
@@ -203,7 +232,7 @@ class Admin:
             would_change=self._changed_by(edit),
             apply=cancel,
             finish=self._await_starts,
-            ends_jobs=True,
+            ending=edit,
         )
 
     def pruning(self) -> Action:
@@ -212,6 +241,7 @@ class Admin:
             would_change=self._changed_by(edits.cancel),
             apply=lambda records, check: self._prune(self._reader.orphans(records), check),
             finish=self._await_starts,
+            ending=edits.cancel,
         )
 
     def _changed_by(self, edit: Edit) -> Check:
@@ -319,6 +349,14 @@ class Admin:
 
 def _changed(change: Change) -> bool:
     return change.after is not change.before
+
+
+def _bounds(time_slice: datetime, end: datetime | None) -> tuple[int, int]:
+    first = to_micros(time_slice, "time_slice")
+    last = first if end is None else to_micros(end, "end")
+    if first > last:
+        raise ValueError(f"time_slice ({time_slice}) is after end ({end})")
+    return first, last
 
 
 def _check_selection(id: str | None, all: bool, queue: str | None, only: Filter | None) -> None:

@@ -471,15 +471,21 @@ class TaskService:
         error: str | None = None,
         progress: Progress | None = None,
         from_step: str | None = None,
+        time_slice: datetime | None = None,
     ) -> int:
         """Give failed jobs and failed slices a new set of attempts, and return how many tasks that was.
 
         Give an `id`, or `all=True` with an optional `queue` and the filters of `jobs`.
         `progress` is called with the running total.
         A slice that still has attempts left is owed, not failed, and is not affected.
+        With an `id` and `time_slice`, only that failed slice of a recurring task is retried.
         Finished steps do not run again. With `from_step`, a job that has ended in any way forgets that step and
         those that started after it, gets back the signals that they read, and runs with a new `run.key`.
         """
+        if time_slice is not None:
+            if id is None or all or (queue, handler, group, error, from_step) != (None,) * 5:
+                raise ValueError("time_slice is for one recurring task: give its id, and no filter or from_step")
+            return self._parts.admin.retry_slice(id, time_slice)
         if from_step is not None:
             if id is None or all or (queue, handler, group, error) != (None,) * 4:
                 raise ValueError("from_step is for one job: give its id, and no filter")

@@ -5,14 +5,14 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from ..api.task import Task
+from ..api.task import Task, spec_of, task_of
 from ..api.views import Page, Status, TaskState
 from ..engine.background import Background
 from ..engine.cluster.membership import NodeReport
 from ..engine.cluster.stats import NodeStats
 from ..engine.explaining.waiting import Waiting
 from ..model.limits import Pause
-from ..model.record import Chunk, Record
+from ..model.record import Chunk, Record, Replacement
 from ..model.schedule import Schedule
 from ..repository.damage import Repair
 from ..repository.filters import Filter
@@ -161,6 +161,16 @@ class Operations:
         client.check_graph([request])
         stored: Task | None = client.submit(replace(request, replaces=True)).run()
         return stored
+
+    def correct_job(self, failed: Record, payload: object) -> bool:
+        """Run a failed job afresh with another payload, and all its options. False if it has changed meanwhile."""
+        described, encoded = spec_of(Task(failed.handler, payload=payload))
+        definition = replace(
+            failed.definition, payload_details=described.payload_details, payload_check=described.payload_check
+        )
+        task, now = task_of(replace(failed, definition=definition, payload=encoded), None), self.now()
+        new = self._parts.client.request(task, now, exact_time=False)
+        return self.admin.correct(failed, Replacement(new.queue, new.handler, new.definition, encoded, now, new.rank))
 
     def find_damage(self, more_queues: Iterable[str]) -> Repair:
         served = [name for report in self.reports() for name in report.queues]

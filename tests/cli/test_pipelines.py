@@ -143,3 +143,51 @@ def test_a_running_job_shows_its_progress_and_is_cancelled_only_on_request(opera
     node.enqueue(Task("work", id="j"))
     node.tick()
     assert seen == [True, True] and node.get("j").status == "cancelled"
+
+
+@sqlite
+def test_one_slice_is_retried(operator, node):
+    assert "is not a failed slice" in operator("retry", "b-thirds", "--slice", TWO, code=1).err
+    operator("retry", "--all", "--slice", ONE, code=2)
+    assert f"Retrying the slice {ONE}" in operator("retry", "b-thirds", "--slice", ONE).out
+    assert node.tick() == 1
+
+
+@sqlite
+def test_forgetting_and_backfilling_name_what_follows_downstream(operator, node):
+    question = operator("forget", "b-thirds", code=2).err
+    assert "Downstream, 'b-hours': 1 slice, 2020-05-05 13:00:00 UTC; releases 1 held slice." in question
+    assert "without waiting for the input" in operator("forget", "b-thirds", "--yes").out and node.tick() == 1
+    node.pause_queue("default")
+    assert "will wait until its queue is resumed" in operator("backfill", "a-thirds", ONE, ONE, "--dry-run").out
+
+
+@sqlite
+def test_a_trigger_of_held_work_exits_with_1(operator):
+    operator("enqueue", "work", "--id", "parent", "--in", "1h")
+    operator("enqueue", "work", "--id", "child", "--after", "parent")
+    assert "waits for job 'parent'" in operator("trigger", "child", code=1).err
+    assert "no live node" in operator("trigger", "parent").err
+    operator("pause-queue", "default")
+    assert "'default' is paused" in operator("trigger", "parent", code=1).err
+
+
+@sqlite
+def test_a_failed_job_is_retried_with_another_payload(operator, make_service):
+    node = make_service()
+    node.handler("divide")(lambda run: 6 // run.task.payload)
+    node.enqueue(Task("divide", id="job", payload=0, retry=Retry(0))).run()
+    node.tick()
+    assert "--yes" in operator("retry", "job", "--payload", 2, code=2).err
+    operator("retry", "job", "--payload", 2, "--yes")
+    assert node.tick() == 1 and node.get("job").result == 3
+    assert "not a failed job" in operator("retry", "job", "--payload", 3, "--yes", code=1).err
+
+
+@sqlite
+def test_pausing_a_running_job_says_that_it_goes_on(operator, make_service):
+    node = make_service()
+    node.handler("work")(lambda run: operator("pause", "job").out)
+    node.enqueue(Task("work", id="job")).run()
+    node.tick()
+    assert "Its run in progress goes on" in node.get("job").result

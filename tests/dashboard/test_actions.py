@@ -154,7 +154,7 @@ def test_the_form_schedules_and_enqueues(service, client):
         ({"interval": "often"}, "not a duration"),
         ({"cron": "61 * * * *"}, "cron expression"),
         ({"interval": "1m", "cron": "* * * * *"}, "not both"),
-        ({"id": "failed-a"}, "belongs to a failed job"),
+        ({"id": "failed-a", "unique_key": "k"}, "use Edit and run again"),
         ({"id": "waiting-a", "interval": "1m", **YES}, "belongs to a job"),
     ],
 )

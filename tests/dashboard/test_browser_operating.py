@@ -1,6 +1,7 @@
 """What only a browser shows: the pointer, Back, kept forms, phone widths, the graph and a progress bar."""
 
 import threading
+from datetime import timedelta
 
 from playwright.sync_api import expect
 
@@ -127,3 +128,42 @@ def test_a_running_job_shows_its_progress_and_can_be_cancelled(make_service, clo
     finally:
         stopped.set()
         ticking.join()
+
+
+def test_a_double_click_does_not_reach_the_next_row(service, page):
+    for n in range(3):
+        service.enqueue(Task("work", id=f"job-{n}"), delay=86400 * (n + 1)).run()
+    # The page's clock stands still, so the clicks are 300 ms apart however slowly the page comes.
+    page.clock.set_fixed_time(START)
+    page.goto("/ops/jobs")
+    box = page.get_by_role("button", name="Run now").last.bounding_box()
+    point = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    page.mouse.click(*point)
+    expect(page.get_by_role("status")).to_contain_text("“job-2” due now")
+    page.wait_for_load_state()
+    assert page.evaluate("([x, y]) => document.elementFromPoint(x, y).textContent", point) == "Run now"
+    page.clock.set_fixed_time(START + timedelta(milliseconds=300))
+    page.mouse.click(*point)
+    assert page.locator("form[aria-busy]").count() == 0 and service.get("job-1").due > START
+    page.clock.set_fixed_time(START + timedelta(seconds=2))
+    page.mouse.click(*point)
+    expect(page.get_by_role("status")).to_contain_text("“job-1” due now")
+
+
+def test_the_browsers_back_from_a_question_keeps_the_fields(service, page):
+    service.enqueue(Task("work", id="job"), delay=60).run()
+    page.goto("/ops/new")
+    page.get_by_text("Order and retries").click()
+    typed = {"Handler": "other", "Id": "job", "Payload (JSON)": '{"n": 1}', "Priority": "high"}
+    fields = {label: page.get_by_role("textbox", name=label, exact=True) for label in typed}
+    for label, text in typed.items():
+        fields[label].fill(text)
+    press(page, "Store the task")
+    expect(page.locator("main [role=alert]")).to_contain_text("whole number")
+    page.wait_for_load_state()
+    fields["Priority"].fill("5")
+    press(page, "Store the task")
+    expect(page.locator("h1")).to_have_text("Replace this task?")
+    page.go_back()
+    for label, text in (typed | {"Priority": "5"}).items():
+        expect(fields[label]).to_have_value(text)

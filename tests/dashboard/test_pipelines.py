@@ -50,7 +50,8 @@ def test_a_backfill_says_what_will_run_and_can_be_taken_back(service, client, pi
     service.retry("minutes"), service.tick(), service.pause("minutes")
     typed = {"start": "13:02", "end": "13:04"}
     question = client.post("/actions/backfill?id=minutes", data=typed)
-    assert "Run 4 slices of 2 tasks? minutes : 3 slices sums : 1 slice" in text_of(question)
+    assert "Run 4 slices of 2 tasks later? minutes : 3 slices" in text_of(question)
+    assert "sums : 1 slice" in text_of(question)
     assert "waits until it is resumed" in text_of(submit(client, question, "Backfill"))
     question = client.post("/actions/give-up?id=minutes", data=typed)
     assert "Give up 3 slices?" in text_of(question) and service.get("minutes").owed

@@ -7,6 +7,17 @@ addEventListener("pageshow", () => {
   for (const form of document.forms) form.removeAttribute("aria-busy");
 });
 
+// The next page can arrive between the clicks of a double click, and put another action's button under the pointer.
+const DOUBLE_CLICK_MS = 700;
+const DOUBLE_CLICK_PX = 4;
+addEventListener("click", (event) => {
+  if (!event.detail || !event.target.closest("button")?.form?.action.includes("/actions/")) return;
+  const [time, x, y] = JSON.parse(sessionStorage.getItem("taskservice-click")) ?? [0, 0, 0];
+  const isSoon = Math.abs(Date.now() - time) < DOUBLE_CLICK_MS;
+  if (isSoon && Math.hypot(event.clientX - x, event.clientY - y) < DOUBLE_CLICK_PX) event.preventDefault();
+  else sessionStorage.setItem("taskservice-click", JSON.stringify([Date.now(), event.clientX, event.clientY]));
+});
+
 // Tab stops once in each row of the grid, and the arrow keys move along it.
 addEventListener("keydown", (event) => {
   const side = { ArrowLeft: "previousElementSibling", ArrowRight: "nextElementSibling" }[event.key];
@@ -18,6 +29,18 @@ addEventListener("keydown", (event) => {
 
 // A page that answers a POST cannot be fetched again, so Back and Reload lead to the page that the form was on.
 if (document.body.dataset.address) history.replaceState(null, "", document.body.dataset.address);
+
+// No page is cached, so what was typed is kept in the form's own entry of the history, for Back to find.
+const draft = document.querySelector("form[data-draft]");
+draft?.addEventListener("submit", () => history.replaceState({ typed: Object.fromEntries(new FormData(draft)) }, ""));
+addEventListener("pageshow", () => {
+  const typed = history.state?.typed;
+  for (const field of typed && draft ? draft.querySelectorAll("input, textarea") : []) {
+    if (field.type === "checkbox") field.checked = field.name in typed;
+    else field.value = typed[field.name] ?? "";
+    if (typed[field.name]) field.closest("details")?.setAttribute("open", "");
+  }
+});
 
 // A notice tells of one moment, so it goes once there has been time to read it.
 const notice = document.getElementById("notice");
