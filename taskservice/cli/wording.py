@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from ..api.retry import Retry, backoff_of
 from ..api.task import Task
+from ..model import tracebacks
 from ..presenting.wording import compact_duration, counted
 from ..timing.times import to_timedelta
 
@@ -27,9 +28,7 @@ def cut(text: str) -> str:
 
 
 def error_summary(error: str | None) -> str:
-    """The exception's own line, which in a traceback follows the last frame."""
-    _, frame, rest = (error or "").rpartition('\n  File "')
-    return cut(next((line for line in rest.split("\n")[bool(frame) :] if line[:1].strip()), ""))
+    return cut(tracebacks.summary(error or ""))
 
 
 def retry_policy(retry: Retry) -> str:

@@ -11,6 +11,7 @@ import msgspec
 from ..api.ranges import SliceRange
 from ..api.task import Task, spec_of
 from ..api.views import TaskState
+from ..model import tracebacks
 from ..presenting.steps import WAITS
 from ..presenting.steps import children as children
 from ..presenting.wording import counted as counted
@@ -84,11 +85,7 @@ def payload(task: Task) -> str:
 
 
 def gist(traceback: str) -> str:
-    """The line of a traceback that names the exception."""
-    lines = traceback.strip().splitlines() or [""]
-    frames = [index for index, line in enumerate(lines) if line.startswith('  File "')]
-    after_frames = lines[frames[-1] :] if frames else lines
-    return visible(next((line for line in after_frames if not line.startswith(" ")), lines[-1])[:200])
+    return visible(tracebacks.summary(traceback))
 
 
 def slice_count(ranges: Iterable[SliceRange]) -> str:

@@ -8,6 +8,7 @@ from ..api.events import Event, EventKind
 from ..api.queues import Queue
 from ..api.ranges import slice_count
 from ..errors import LeaseLost
+from ..model import tracebacks
 from ..model.record import Entry, Record
 from ..model.runs import FAILED_FOR_GOOD
 from ..model.spans import Span
@@ -137,7 +138,7 @@ class Reporter:
         level = logging.ERROR if entry.error else logging.INFO if entry.reason else logging.DEBUG
         if not log.isEnabledFor(level):
             return
-        gist = entry.error and entry.error.rstrip().rpartition("\n")[2]
+        gist = entry.error and tracebacks.summary(entry.error)
         details = "".join(f"; {detail}" for detail in (entry.reason, gist) if detail)
         line = log.makeRecord(
             *(log.name, level, __file__, 0, "task %r, slice %s, attempt %d: %s%s"),

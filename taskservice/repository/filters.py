@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..api.checks import check_name
 from ..model.record import Record
-from ..model.tracebacks import error_class
+from ..model.tracebacks import error_classes
 from ..stores.protocols import Archive
 from .paging import walk_ledger
 
@@ -27,7 +27,18 @@ class Filter:
         # The slices of a recurring task may each have failed in another way, and the controls act on all of them.
         lines = walk_ledger(archive, record, now) if record.is_job else ()
         fault = next((entry.error for entry, _ in lines if entry.error), None)
-        return fault is not None and f".{error_class(fault)}".casefold().endswith(f".{self.error}".casefold())
+        wanted = f".{self.error}".casefold()
+        return any(f".{name}".casefold().endswith(wanted) for name in error_classes(fault or ""))
+
+
+@dataclass(frozen=True)
+class PrefixFilter(Filter):
+    """For a listing that is not ordered by id."""
+
+    prefix: str
+
+    def matches_definition(self, record: Record) -> bool:
+        return record.id.startswith(self.prefix) and super().matches_definition(record)
 
 
 def checked_filter(handler: str | None, group: str | None, error: str | None) -> Filter | None:

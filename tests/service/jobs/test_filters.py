@@ -4,8 +4,8 @@ import pytest
 
 from taskservice import Retry, Task
 from taskservice.engine.running.outcomes import describe
+from taskservice.model.tracebacks import error_classes
 from taskservice.repository import paging
-from taskservice.repository.filters import error_class
 from tests.support import START, on
 
 
@@ -76,4 +76,4 @@ def test_bad_filters_are_refused(service):
 def test_the_class_is_that_of_the_exception_which_ended_the_run(error, cause):
     with pytest.raises(type(error)) as raised:
         raise error from cause
-    assert error_class(describe(raised.value)) == type(error).__name__
+    assert error_classes(describe(raised.value))[0] == type(error).__name__
