@@ -1,6 +1,7 @@
 """Following a task through `after`, down to the cause of its wait."""
 
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from ...api.explanations import Explanation, Reason, ReasonKind
 from ...api.ranges import slice_count
@@ -8,14 +9,17 @@ from ...model import ancestors, children, inputs, journals, parents, spans, time
 from ...model.record import Record
 from ...model.spans import FOREVER, Span
 from ...model.step_records import UNTIL_WOKEN, Journal
-from ...repository.paging import walk_ledger
 from ...repository.pipelines import read_many, read_upstreams
 from ...stores.protocols import Store
 from ...timing.times import optional_datetime, utc_text
+from .failures import is_failing, last_error
+from .search import Cause, Finding, Lead, Need, reasons_for
 from .waiting import Waiting
 
-_LONGEST_CHAIN = 1000
-_LINES_SEARCHED = 200
+_MOST_CHILDREN_READ = 2000
+_MOST_READ_AHEAD = 2000
+# The slices of one held range may each be held by another input, so this many of them are followed.
+_HELD_SLICES_FOLLOWED = 60
 _ENDINGS = {
     "succeeded": "has succeeded",
     "skipped": "was skipped, and runs only if it is backfilled",
@@ -24,8 +28,6 @@ _ENDINGS = {
     "unknown": "has ended, but how is no longer recorded; a backfill would settle it",
     "outside": "is before the task's first slice, or after its last",
 }
-
-Next = tuple[str, int | None] | None  # the task and the slice to explain next
 
 
 class Explainer:
@@ -36,78 +38,84 @@ class Explainer:
         self._waiting = waiting
         self._now = now
         self._records: dict[str, Record] = {}
-        self._reasons: list[Reason] = []
+        self._stopped: dict[tuple[str, str], bool] = {}  # by queue and handler
 
     def explain(self, id: str, slice: int | None) -> Explanation:
         self._records = self._store.read([id])
-        step: Next = id, slice
-        seen: set[Next] = set()
-        while step is not None and len(seen) < _LONGEST_CHAIN:
-            if step in seen:
-                self._say("upstream", step[0], step[1], f"Task {step[0]!r} is after itself, through the tasks above")
-                break
-            seen.add(step)
-            step = self._step(*step)
-        return Explanation(tuple(self._reasons))
+        return Explanation(reasons_for((id, slice), self._examine))
 
-    def _step(self, id: str, slice: int | None) -> Next:
+    def _examine(self, id: str, slice: int | None) -> Finding:
         record = self._records.get(id)
         if record is None:
-            return self._say("unknown_task", id, None, f"No task has the id {id!r}")
+            return _cause(Need.BROKEN, "unknown_task", id, None, f"No task has the id {id!r}")
         if record.status == "corrupt":
-            return self._say("failed", id, None, f"Task {id!r} is corrupt, and is set aside")
+            return _cause(Need.BROKEN, "failed", id, None, f"Task {id!r} is corrupt, and is set aside")
         if record.status == "live" and ancestors.runs_once(record):
             self._records |= ancestors.as_seen_by(record, read_upstreams(self._store, [record]))
         elif record.status == "live":
-            self._records |= read_many(self._store, [id for id in record.definition.after if id not in self._records])
+            self._read(record.definition.after)
         return self._job(record) if record.is_job else self._slice(record, self._span_at(record, slice))
 
-    def _job(self, record: Record) -> Next:
+    def _read(self, ids: Iterable[str]) -> None:
+        self._records |= read_many(self._store, [id for id in dict.fromkeys(ids) if id not in self._records])
+
+    def _read_ahead(self, ids: Iterable[str]) -> None:
+        """The next level in one read, where examining these tasks would take one for each."""
+        live = (record for id in ids if (record := self._records.get(id)) and record.status == "live")
+        self._read(islice((id for record in live for id in record.definition.after), _MOST_READ_AHEAD))
+
+    def _job(self, record: Record) -> Finding:
         id, name = record.id, f"Job {record.id!r}"
         if record.current is None:  # it was cancelled while it was leased
-            return self._say("ended", id, None, f"{name} is {record.status}")
+            return _cause(Need.BROKEN, "ended", id, None, f"{name} is {record.status}")
         slice = record.current.slice
         if record.status == "failed":
-            return self._say(
-                "failed", id, slice, f"{name} is on the failed list until it is retried{self._error(record, slice)}"
-            )
+            return self._failed(record, name, slice)
         if record.status != "live":
             why = record.log[-1].reason if record.status == "cancelled" and record.log else None
-            return self._say("ended", id, slice, f"{name} is {record.status}" + (f": {why}" if why else ""))
+            need = Need.BROKEN if record.status == "cancelled" else Need.NONE
+            return _cause(need, "ended", id, slice, f"{name} is {record.status}" + (f": {why}" if why else ""))
         if self._is_running(record):
             return self._running(record, name, slice)
         if record.paused:
-            return self._say("paused", id, slice, f"{name} is paused")
+            return _cause(Need.STOPPED, "paused", id, slice, f"{name} is paused")
         if waiting := parents.unfinished(record, self._records):
-            first = min(waiting, key=lambda id: id in self._records and self._records[id].status == "live")
             more = f" and {len(waiting) - 1:,} more" if len(waiting) > 1 else ""
-            self._say("upstream", id, slice, f"{name} waits for job {first!r}{more}")
-            return first, None
+            return (
+                Lead((_reason("upstream", id, slice, f"{name} waits for job {parent!r}{more}"),), (parent, None))
+                for parent in self._likeliest_first(waiting)
+            )
         if record.current.due > self._now and (journal := journals.find(record)) and _waits_as_planned(journal):
             return self._suspended(record, name, slice, journal)
         if record.current.due > self._now:
             return self._not_yet(record, name, slice, record.current.due)
         return self._due(record, name, slice)
 
-    def _slice(self, record: Record, span: Span) -> Next:
+    def _likeliest_first(self, jobs: list[str]) -> list[str]:
+        self._read_ahead(jobs)
+        return sorted(jobs, key=lambda id: _job_severity(self._records.get(id)), reverse=True)
+
+    def _slice(self, record: Record, span: Span) -> Finding:
         id, slice, now = record.id, span.first, self._now
         name = f"Slice {utc_text(slice)} of {id!r}"
         if span.kind in _ENDINGS:
-            return self._say("ended", id, slice, f"{name} {_ENDINGS[span.kind]}")
+            need = Need.BROKEN if span.kind in ("skipped", "unknown") else Need.NONE
+            return _cause(need, "ended", id, slice, f"{name} {_ENDINGS[span.kind]}")
         if span.kind == "running" and self._is_running(record):
             return self._running(record, name, slice)
         if record.status == "cancelled":
-            return self._say("ended", id, slice, f"{name} will not run: the task is cancelled")
+            return _cause(Need.BROKEN, "ended", id, slice, f"{name} will not run: the task is cancelled")
         if span.kind == "failed":
-            return self._say(
-                "failed", id, slice, f"{name} is on the failed list until it is retried{self._error(record, slice)}"
-            )
+            return self._failed(record, name, slice)
         if record.paused and span.kind != "trigger":
-            return self._say("paused", id, slice, f"{name} does not run while the task is paused")
+            return _cause(Need.STOPPED, "paused", id, slice, f"{name} does not run while the task is paused")
         if span.kind == "coming" and (due := turns.due_time(record, slice)) > now:
-            self._not_yet(record, name, slice, due)
-            unknown = {id: parts for id, parts in self._holding(record, span).items() if not parts}
-            return self._held(record, name, slice, unknown) if unknown else None
+            not_yet = self._not_yet(record, name, slice, due)
+            if unknown := {id: parts for id, parts in self._holding(record, span).items() if not parts}:
+                return (
+                    Lead((not_yet.word(), *lead.reasons), lead.to) for lead in self._held(record, name, slice, unknown)
+                )
+            return not_yet
         if span.kind != "trigger" and not span.is_extra and (holding := self._holding(record, span)):
             return self._held(record, name, slice, holding)
         if span.due > now and (journal := journals.find(record, slice, span.generation)) and _waits_as_planned(journal):
@@ -117,8 +125,8 @@ class Explainer:
         if (ready := turns.ready_time(record, span)) > now:
             return self._not_yet(record, name, slice, ready)
         if (earlier := self._ahead_of(record, span)) is not None:
-            self._say("busy", id, slice, f"{name} waits for the task's slice {utc_text(earlier)}")
-            return id, earlier
+            text = f"{name} waits for the task's slice {utc_text(earlier)}"
+            return [Lead((_reason("busy", id, slice, text),), (id, earlier))]
         return self._due(record, name, slice)
 
     def _holding(self, record: Record, span: Span) -> dict[str, list[Span]]:
@@ -134,16 +142,26 @@ class Explainer:
                 found[id] = parts
         return found
 
-    def _held(self, record: Record, name: str, slice: int, holding: dict[str, list[Span]]) -> Next:
-        # An input that needs a person explains more than one that is merely on its way.
-        id = max(holding, key=lambda id: max(map(_severity, holding[id]), default=4))
-        count = sum(slice_count(part) or 1 for part in holding[id])
-        what = f"{count:,} slice{'s' * (count > 1)} of {id!r}" if count else repr(id)
+    def _held(self, record: Record, name: str, slice: int, holding: dict[str, list[Span]]) -> Iterator[Lead]:
         more = f", and for {len(holding) - 1:,} more of the tasks that it is after" if len(holding) > 1 else ""
-        self._say("upstream", record.id, slice, f"{name} waits for {what}{more}")
-        if not count:
-            return self._say("unknown_task", id, None, f"No recurring task has the id {id!r}")
-        return id, max(holding[id], key=_severity).first
+        reasons: dict[str, tuple[Reason]] = {}
+
+        def waits_for(id: str) -> tuple[Reason]:
+            if id not in reasons:
+                count = sum(slice_count(part) or 1 for part in holding[id])
+                what = f"{count:,} slice{'s' * (count > 1)} of {id!r}" if count else repr(id)
+                reasons[id] = (_reason("upstream", record.id, slice, f"{name} waits for {what}{more}"),)
+            return reasons[id]
+
+        for id in (id for id, parts in holding.items() if not parts):
+            yield Lead(
+                waits_for(id), _cause(Need.BROKEN, "unknown_task", id, None, f"No recurring task has the id {id!r}")
+            )
+        self._read_ahead(holding)
+        parts = sorted(((id, part) for id in holding for part in holding[id]), key=lambda pair: -_severity(pair[1]))
+        later = ((id, time) for id, part in parts if part.held for time in _later_slices(part))
+        for id, time in chain(((id, part.first) for id, part in parts), later):
+            yield Lead(waits_for(id), (id, time))
 
     def _ahead_of(self, record: Record, span: Span) -> int | None:
         """Another slice of the task that must end first."""
@@ -167,6 +185,8 @@ class Explainer:
             span = min(
                 line, key=lambda span: (ranks.get(span.kind, 0), -span.last if span.kind in _ENDINGS else span.first)
             )
+            if span.kind == "running" and self._is_running(record):
+                span = next((other for other in line if other.kind == "failed"), span)
             slice = span.last if span.kind in _ENDINGS else span.first
             if abs(slice) == FOREVER:
                 slice = timeline.schedule_of(record).before(self._now) or self._now
@@ -180,52 +200,106 @@ class Explainer:
     def _is_running(self, record: Record) -> bool:
         return record.lease is not None and record.lease.expiry > self._now
 
-    def _running(self, record: Record, name: str, slice: int) -> Next:
+    def _running(self, record: Record, name: str, slice: int) -> Cause:
         assert record.lease is not None and record.current is not None
         text = f"{name} is running on node {record.lease.node}, in attempt {record.current.count}"
-        return self._say("running", record.id, slice, text)
+        return _cause(Need.FAILING if record.current.count > 1 else Need.NONE, "running", record.id, slice, text)
 
-    def _suspended(self, record: Record, name: str, slice: int, journal: Journal) -> Next:
+    def _suspended(self, record: Record, name: str, slice: int, journal: Journal) -> Finding:
         wait = journal.suspension
         assert wait is not None
         until = "" if wait.until == UNTIL_WOKEN else f" until {utc_text(wait.until)}"
         if wait.kind == "sleep":
-            return self._say("sleeping", record.id, slice, f"{name} sleeps in step {wait.step!r}{until}")
+            return _cause(Need.NONE, "sleeping", record.id, slice, f"{name} sleeps in step {wait.step!r}{until}")
         if wait.kind == "receive":
             signals = " or ".join(map(repr, wait.signals))
-            return self._say(
-                "signal", record.id, slice, f"{name} waits in step {wait.step!r} for the signal {signals}{until}"
-            )
+            text = f"{name} waits in step {wait.step!r} for the signal {signals}{until}"
+            return _cause(Need.SIGNAL, "signal", record.id, slice, text)
+        return self._children(record, f"{name} waits in step {wait.step!r}", slice, journal)
+
+    def _children(self, record: Record, waits: str, slice: int, journal: Journal) -> Finding:
         ids = [id for call in journal.calls for id in children.pending(record.id, call)]
         total = sum(call.count for call in journal.calls)
-        what = "its child" if total == 1 else f"{len(ids):,} of its {total:,} children"
-        self._say("children", record.id, slice, f"{name} waits in step {wait.step!r} for {what}")
-        self._records |= self._store.read(ids[:1])
-        return (ids[0], None) if ids else None
+        text = f"{waits} for " + ("its child" if total == 1 else f"{len(ids):,} of its {total:,} children")
+        if not ids:
+            return _cause(Need.NONE, "children", record.id, slice, text)
+        awaited, pending = ids[:_MOST_CHILDREN_READ], set(ids)
+        every = (
+            id
+            for call in journal.calls
+            for id in children.child_ids(record.id, call.stamp, call.step, call.started, range(call.count))
+        )
+        reported = list(islice((id for id in every if id not in pending), _MOST_CHILDREN_READ))
+        self._read([*awaited, *reported])
+        leads = []
+        for child in filter(None, map(self._records.get, reported)):
+            if child.status == "failed" and child.current:
+                told = _reason(
+                    "children", record.id, slice, f"{text}. Another has failed, and the step keeps that outcome"
+                )
+                failure = self._failed(child, f"Job {child.id!r}", child.current.slice)
+                leads.append(Lead((told,), Cause(Need.REPORTED, failure.word)))
+                break
+        # A child is stored just after its caller, so one that is missing is on its way.
+        stored = [id for id in awaited if id in self._records] or awaited[:1]
+        waiting = (_reason("children", record.id, slice, text),)
+        return leads + [Lead(waiting, (id, None)) for id in self._likeliest_first(stored)]
 
-    def _not_yet(self, record: Record, name: str, slice: int, due: int | None) -> Next:
+    def _failed(self, record: Record, name: str, slice: int) -> Cause:
+        text = f"{name} is on the failed list until it is retried"
+        return Cause(Need.BROKEN, lambda: _reason("failed", record.id, slice, text + self._error(record, slice)))
+
+    def _not_yet(self, record: Record, name: str, slice: int, due: int | None) -> Cause:
         when = "in the task's next turn" if due is None else f"at {utc_text(due)}"
-        if error := self._error(record, slice):
-            return self._say("failed", record.id, slice, f"{name} is tried again {when}{error}")
-        return self._say("not_due", record.id, slice, f"{name} is due {when}")
 
-    def _due(self, record: Record, name: str, slice: int) -> Next:
-        kind, why = self._waiting.why(record)
-        return self._say(kind, record.id, slice, f"{name} is due, {why}")
+        def word() -> Reason:
+            if error := self._error(record, slice):
+                return _reason("failed", record.id, slice, f"{name} is tried again {when}{error}")
+            return _reason("not_due", record.id, slice, f"{name} is due {when}")
+
+        return Cause(Need.FAILING if is_failing(record, slice) else Need.NONE, word)
+
+    def _due(self, record: Record, name: str, slice: int) -> Cause:
+        def word() -> Reason:
+            kind, why = self._waiting.why(record)
+            error = self._error(record, slice) if has_failed else ""
+            return _reason(kind, record.id, slice, f"{name} is due, {why}{error}")
+
+        if (key := (record.queue, record.handler)) not in self._stopped:
+            self._stopped[key] = self._waiting.why(record)[0] in ("queue_paused", "no_node", "no_handler")
+        has_failed = is_failing(record, slice)
+        return Cause(Need.STOPPED if self._stopped[key] else Need.FAILING if has_failed else Need.NONE, word)
 
     def _error(self, record: Record, slice: int) -> str:
         """How the slice's last attempt failed, if it did."""
         holder = next((span for span in record.spans if span.holds(slice)), None)
         if not (record.is_job or (holder and (holder.attempts or holder.due))):
             return ""
-        lines = islice(walk_ledger(self._store, record, self._now), _LINES_SEARCHED)
-        if (last := next((entry for entry, _ in lines if entry.slice == slice), None)) is None:
-            return "" if record.is_job or not (holder and holder.attempts) else ". Its last attempt failed"
-        return f". It failed with {last.error.strip().splitlines()[-1][:300]}" if last.error else ""
+        if (error := last_error(self._store, record, slice, self._now)) is None:
+            has_failed = holder and holder.attempts
+            return ". Its last attempt failed, and the history no longer has the error" if has_failed else ""
+        return f". It failed with {error.removesuffix('.')}" if error else ""
 
-    def _say(self, kind: ReasonKind, id: str, slice: int | None, text: str) -> Next:
-        self._reasons.append(Reason(kind, f"{text}.", id, optional_datetime(slice)))
-        return None
+
+def _reason(kind: ReasonKind, id: str, slice: int | None, text: str) -> Reason:
+    return Reason(kind, f"{text}.", id, optional_datetime(slice))
+
+
+def _cause(need: Need, kind: ReasonKind, id: str, slice: int | None, text: str) -> Cause:
+    return Cause(need, lambda: _reason(kind, id, slice, text))
+
+
+def _later_slices(span: Span) -> Iterator[int]:
+    time: int | None = span.first
+    for _ in range(_HELD_SLICES_FOLLOWED):
+        if time is not None and (time := span.first_after(time)) is not None:
+            yield time
+
+
+def _job_severity(job: Record | None) -> int:
+    if job is None or job.status not in ("live", "completed"):
+        return 4
+    return 3 if job.paused else 2 if is_failing(job) else int(bool(job.definition.after or job.journals))
 
 
 def _waits_as_planned(journal: Journal) -> bool:
@@ -234,4 +308,6 @@ def _waits_as_planned(journal: Journal) -> bool:
 
 
 def _severity(span: Span) -> int:
-    return {"failed": 3, "skipped": 3, "unknown": 3, "owed": 2, "retry": 2}.get(span.kind, int(span.held))
+    return {"failed": 3, "skipped": 3, "unknown": 3, "owed": 2, "retry": 2}.get(
+        span.kind, 2 if span.attempts > 1 else int(span.held)
+    )
