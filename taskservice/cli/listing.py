@@ -14,6 +14,8 @@ from ..api.task import Task
 from ..api.views import JOB_STATUSES, HistoryEntry, Page, RunProgress, TaskState
 from ..presenting.steps import WAITS
 from ..presenting.wording import counted, not_waiting
+from ..repository.filters import PrefixFilter
+from ..service import TaskService, operations
 from ..timing.parsing import parse_time
 from .connecting import Id, Json, QueueFilter, Url, connected, known_queue, known_task
 from .documents import print_json
@@ -82,13 +84,29 @@ def list_tasks(
             print_pages_as_json(pages)
         elif jobs:
             headers = "ID", "HANDLER", "QUEUE", "STATUS", "DUE", "ATTEMPTS", "LAST ERROR"
-            print_pages(pages, headers, _job_row, f"No {which} jobs.")
+            if (handler, group, error) == (None, None, None):
+                print_pages(pages, headers, _job_row, f"No {which} jobs.", partial(_job_total, service, queue, which))
+            else:
+                print_pages(pages, headers, _job_row, f"No {which} jobs match.")
         else:
             hint = " For jobs, try `taskservice list waiting`." if which == Which.live else ""
             headers = "ID", "SCHEDULE", "QUEUE", "STATUS", "NEXT", "OWED", "FAILED"
-            print_pages(
-                pages, headers, _task_row, f"No {which} {'' if which == 'corrupt' else 'recurring '}tasks.{hint}"
-            )
+            is_filtered = bool(prefix) or group is not None
+            nothing = f"No {which} {'' if which == 'corrupt' else 'recurring '}tasks{' match' * is_filtered}.{hint}"
+            print_pages(pages, headers, _task_row, nothing)
+            if is_filtered and which == Which.live and not page:
+                _point_to_ended(service, prefix, group)
+
+
+def _job_total(service: TaskService, queue: str | None, status: str) -> str:
+    total = sum(counts[status] for name, counts in service.counts().items() if queue is None or queue.strip() == name)
+    return f"{counted(total, f'{status} job')} in all."
+
+
+def _point_to_ended(service: TaskService, prefix: str, group: str | None) -> None:
+    only = PrefixFilter(None, group and group.strip(), None, prefix)
+    if found := operations(service).tasks("ended", 1, None, only).items:
+        warn(f"The task {found[0].id!r} matches, but has ended: see `taskservice list ended`.", "")
 
 
 def show(id: Id, url: Url = None, json: Json = False) -> None:
@@ -98,7 +116,7 @@ def show(id: Id, url: Url = None, json: Json = False) -> None:
         if json:
             print_json(state)
             return
-        recent = service.history(id, page_size=_FAULT_SEARCH)
+        fault = _last_fault(service, state)
     task, lease, recurs = state.task, state.lease, state.task.interval or state.task.cron
     rows = [
         ("id", task.id),
@@ -122,7 +140,7 @@ def show(id: Id, url: Url = None, json: Json = False) -> None:
         ("result", state.result_dropped and f"dropped: {state.result_dropped}"),
     ]
     table((), [(name, value) for name, value in rows if value])
-    if fault := next((entry for entry in recent if entry.error), None):
+    if fault:
         say()
         _print_fault(fault)
 
@@ -148,6 +166,15 @@ def history(
         else:
             headers = "SLICE", "OUTCOME", "ATTEMPT", "NODE", "LATE", "TOOK", "NOTE"
             print_pages(pages, headers, _history_row, "Nothing is recorded.")
+
+
+def _last_fault(service: TaskService, state: TaskState) -> HistoryEntry | None:
+    """Among the latest outcomes or, failing that, of the last slice on the failed list, however old it is."""
+    for slice in (None, *(span.last for span in state.failed[-1:])):
+        recent = service.history(state.id, time_slice=slice, page_size=_FAULT_SEARCH)
+        if fault := next((entry for entry in recent if entry.error), None):
+            return fault
+    return None
 
 
 def _print_faults(pages: Iterator[Page[HistoryEntry]]) -> None:

@@ -1,6 +1,7 @@
 """Printing a listing: one page, or all of them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Annotated, TypeVar
 
 import typer
@@ -35,8 +36,13 @@ def print_pages_as_json(pages: Iterator[Page[T]]) -> None:
 
 
 def print_pages(
-    pages: Iterator[Page[T]], headers: Sequence[str], row: Callable[[T], Sequence[object]], if_empty: str
+    pages: Iterator[Page[T]],
+    headers: Sequence[str],
+    row: Callable[[T], Sequence[object]],
+    if_empty: str,
+    total: Callable[[], str] | None = None,
 ) -> None:
+    """`total` words the length of the whole list. It is asked only if there is more than was printed."""
     page = next(pages)
 
     def items() -> Iterator[T]:
@@ -45,10 +51,14 @@ def print_pages(
         for page in pages:
             yield from page
 
-    if page.items:
-        table(headers, map(row, items()))
+    # A filter can leave a page empty although later ones have rows.
+    rows = map(row, items())
+    if (first := next(rows, None)) is not None:
+        table(headers, chain([first], rows))
     else:
-        warn(if_empty, "")
+        warn("No match so far: the search stopped early." if page.next else if_empty, "")
+    if page.next and total:
+        warn(total(), "dim")
     offer_more(page.next)
 
 

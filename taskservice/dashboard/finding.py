@@ -1,14 +1,16 @@
 """Searching tasks and filtering jobs. No index has what they match, so both scan."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..api.views import Page, TaskState, late_spans
 from ..model.record import Record
 from ..repository.filters import Filter, checked_filter
+from ..service import Operations
 from .survey import skipped
 
 JOB_FILTERS = ("q", "handler", "group", "error")
+_NAMED_ELSEWHERE = 3
 # Tabs that narrow the live tasks, and have no listing of their own.
 NARROWED: dict[str, Callable[[Record, int], object]] = {
     "late": late_spans,
@@ -48,6 +50,15 @@ def job_filter(query: Mapping[str, str]) -> JobFilter:
     text, handler, group, error = (query.get(name, "").strip() for name in JOB_FILTERS)
     only = checked_filter(handler or None, group or None, error or None) or Filter(None, None, None)
     return JobFilter(only.handler, only.group, only.error, text=text)
+
+
+def matches_elsewhere(ops: Operations, search: TaskSearch, has_rows: bool) -> dict[str, Page[TaskState]]:
+    """The first matches under Live and Ended. Live always looks in Ended, and other tabs if they have no rows."""
+    if has_rows and search.which != "live":
+        return {}
+    tabs = (which for which in ("live", "ended") if which != search.which)
+    found = {which: ops.tasks(which, _NAMED_ELSEWHERE, None, replace(search, which=which)) for which in tabs}
+    return {which: page for which, page in found.items() if page.items}
 
 
 def page_with_rows(fetch: Callable[[str | None], Page[TaskState]], token: str | None) -> Page[TaskState]:

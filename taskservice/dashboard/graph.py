@@ -1,19 +1,24 @@
 """The tasks upstream and downstream of one task, laid out in columns."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..api.views import late_spans
+from ..engine.explaining.chain import Explainer
+from ..engine.explaining.failures import is_failing
 from ..model import links, runs
 from ..model.record import Record
 from ..service import Operations
 from ..service.behind import overdue_spans
+from .labels import labels
 
 # By what needs attention first, each with the style that it is drawn in.
 STATES = {
     "missing": "failed",
     "corrupt": "failed",
     "failed": "failed",
+    "failing": "failed",
     "late": "failed",
     "cancelled": "skipped",
     "paused": "skipped",
@@ -28,6 +33,8 @@ BOX_WIDTH, BOX_HEIGHT = 200, 40
 _COLUMN, _ROW = BOX_WIDTH + 44, BOX_HEIGHT + 8
 _DEPTH, _MOST_BOXES = 2, 7
 _MOST_READ = 2000
+_LONGEST_LABEL = 24
+_BROKEN = ("missing", "corrupt", "failed", "failing")
 _ORDER = {state: index for index, state in enumerate(STATES)}
 
 
@@ -40,6 +47,10 @@ class Box:
     side: str = ""
     rest: tuple[tuple[str, int], ...] = ()  # how many of the rest are in each state
 
+    @property
+    def is_broken(self) -> bool:
+        return self.state in _BROKEN
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -47,6 +58,7 @@ class Graph:
     edges: list[tuple[Box, Box]]  # from the upstream task
     width: int
     height: int
+    labels: dict[str, str]  # by id
 
 
 def state_of(record: Record | None, now: int) -> str:
@@ -58,6 +70,7 @@ def state_of(record: Record | None, now: int) -> str:
         return "failed"
     owed = overdue_spans(record, now)
     states = (
+        ("failing", is_failing(record)),
         ("late", late_spans(record, now)),
         ("completed", record.status == "completed"),
         ("paused", record.paused),
@@ -82,6 +95,7 @@ def graph(ops: Operations, record: Record, now: int) -> Graph | None:
     columns: list[list[Box]] = [[Box(record.id, state_of(record, now), 0, 0)]]
     records = {record.id: record}
     placed = {record.id}
+    explained: Collection[str] = ()
     for side in ("upstream", "downstream"):
         sources = [record]
         for _ in range(_DEPTH):
@@ -91,6 +105,10 @@ def graph(ops: Operations, record: Record, now: int) -> Graph | None:
             states = _states({id: r for id, r in _linked(found, sources, side).items() if id in wanted}, now)
             if not states:
                 break
+            if len(states) > _MOST_BOXES and side == "upstream":
+                # Of many that are held alike, the one that leads to the cause must not be among the rest.
+                explained = explained or _explained(ops, record, now)
+                states.sort(key=lambda pair: pair[0] not in explained)
             shown = states if len(states) <= _MOST_BOXES else states[: _MOST_BOXES - 1]
             column = [Box(id, state, 0, 0) for id, state in shown]
             placed |= {id for id, _ in shown}
@@ -103,6 +121,13 @@ def graph(ops: Operations, record: Record, now: int) -> Graph | None:
             sources = [found[id] for id, _ in shown if id in found]
             records |= {source.id: source for source in sources}
     return _laid_out(columns, records) if len(columns) > 1 else None
+
+
+def _explained(ops: Operations, record: Record, now: int) -> set[str]:
+    try:
+        return {reason.task_id for reason in Explainer(ops.store, ops.waiting(), now).explain(record.id, None).reasons}
+    except ValueError:  # a schedule names a zone that this machine lacks
+        return {record.id}
 
 
 def _linked(found: dict[str, Record], sources: list[Record], side: str) -> dict[str, Record | None]:
@@ -133,4 +158,5 @@ def _laid_out(columns: list[list[Box]], records: dict[str, Record]) -> Graph:
         if upstream in tasks
     ]
     edges += [(box, tasks[box.id]) if box.side == "upstream" else (tasks[box.id], box) for box in boxes if box.rest]
-    return Graph(boxes, edges, (len(columns) - 1) * _COLUMN + BOX_WIDTH, (rows - 1) * _ROW + BOX_HEIGHT)
+    width, height = (len(columns) - 1) * _COLUMN + BOX_WIDTH, (rows - 1) * _ROW + BOX_HEIGHT
+    return Graph(boxes, edges, width, height, labels(tasks, _LONGEST_LABEL))

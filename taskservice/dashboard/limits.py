@@ -1,19 +1,22 @@
 """A queue's stored limits and their use, and the groups that have most waiting."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
+from ..api.ranges import slice_count
 from ..model.limits import StartRate, group_key
-from ..model.record import job_listing
+from ..model.record import OWING, RECURRING, Record, job_listing
 from ..presenting.wording import counted, duration
-from ..repository.paging import walk_listing
 from ..repository.permits import limits_of, permits_in_use
 from ..repository.queues import Settings
+from ..service.behind import every_task, overdue_spans
 from ..stores.protocols import Store
 from ..timing.times import to_timedelta
 
 _GROUPS_SHOWN = 10
-_MOST_JOBS_READ = 100_000
+_MOST_READ = 100_000
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,9 @@ class Limit:
 
 @dataclass(frozen=True)
 class Groups:
-    top: list[tuple[str, int]]  # with the number of their waiting jobs
+    top: list[tuple[str, int, int]]  # with the numbers of their waiting jobs and of their due slices
     total: int
-    stopped_at: int | None  # how many jobs were read, if there are more
+    stopped_at: int | None  # how many jobs, or recurring tasks, were read, if there are more
 
 
 def limits(store: Store, queue: str, settings: Settings, now: int) -> list[Limit]:
@@ -70,14 +73,31 @@ def group_limits(store: Store, queue: str, group: str, settings: Settings, now: 
     return found
 
 
-def busiest_groups(store: Store, queue: str) -> Groups:
-    waiting, read = Counter[str](), 0
-    for records in walk_listing(store, job_listing(queue, "waiting")):
-        if read >= _MOST_JOBS_READ:
-            return Groups(waiting.most_common(_GROUPS_SHOWN), len(waiting), read)
-        waiting.update(group for record in records if (group := record.definition.group))
-        read += len(records)
-    return Groups(waiting.most_common(_GROUPS_SHOWN), len(waiting), None)
+def busiest_groups(store: Store, queue: str, now: int) -> Groups:
+    waiting = every_task(store, job_listing(queue, "waiting"))
+    jobs = Counter(group for record in islice(waiting, _MOST_READ) if (group := record.definition.group))
+    recurring: Iterator[Record] = chain(every_task(store, OWING), every_task(store, RECURRING))
+    # A task can move from one listing to the other between the two reads, so they are kept by id.
+    due = {
+        record.id: (group, _due_slices(record, now))
+        for record in islice(recurring, _MOST_READ)
+        if record.queue == queue and (group := record.definition.group)
+    }
+    slices = Counter[str]()
+    for group, count in due.values():
+        slices[group] += count
+    both, has_more = jobs + slices, next(waiting, None) or next(recurring, None)
+    top = [(group, jobs[group], slices[group]) for group, _ in both.most_common(_GROUPS_SHOWN)]
+    return Groups(top, len(both), _MOST_READ if has_more else None)
+
+
+def _due_slices(record: Record, now: int) -> int:
+    """Those that wait for the queue, and not for an input, a retry or the end of a pause."""
+    if record.paused or record.status != "live":
+        return 0
+    has_turn = record.lease is None and record.wake is not None and record.wake <= now
+    spans = [span for span in overdue_spans(record, now) if not span.held and span.due <= now]
+    return sum(slice_count(span) or 1 for span in spans if span.kind != "owed" or has_turn)
 
 
 def _in_use(store: Store, queue: str, settings: Settings, option: str, group: str, now: int) -> int:

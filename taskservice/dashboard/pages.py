@@ -1,6 +1,7 @@
 """The overview and the lists. Apart from totals and searches, what a page reads does not grow with the store."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -17,7 +18,7 @@ from ..service import TaskService, operations
 from ..service.monitor import node_info
 from ..service.reader import is_among
 from ..timing.times import to_datetime, to_timedelta
-from .finding import JOB_FILTERS, NARROWED, TaskSearch, job_filter, page_with_rows
+from .finding import JOB_FILTERS, NARROWED, TaskSearch, job_filter, matches_elsewhere, page_with_rows
 from .limits import Groups, busiest_groups, group_limits, limits
 from .plot import plot
 from .rendering import render
@@ -88,6 +89,7 @@ class Pages:
                 else:
                     elsewhere = exact
         rows = self._slices.rows(states, COLUMNS)
+        others = matches_elsewhere(ops, only, bool(rows)) if only and text and not token else {}
         return render(
             request,
             "tasks.html",
@@ -97,6 +99,7 @@ class Pages:
             listing=listing,
             stopped_early=stopped_early,
             elsewhere=elsewhere,
+            others=others,
         )
 
     def queues(self, request: Request) -> Response:
@@ -141,6 +144,7 @@ class Pages:
         queue, status = query.get("queue", "").strip() or None, query.get("status", "waiting").strip().lower()
         filters = {name: query.get(name, "").strip() for name in JOB_FILTERS}
         listing: Page[TaskState]
+        elsewhere = None
         try:
             only, error = job_filter(query), ""
         except ValueError as mistake:
@@ -148,7 +152,18 @@ class Pages:
         else:
             fetch = partial(ops.jobs, queue, status, _JOBS_A_PAGE, only=only if only.narrows else None)
             listing = page_with_rows(fetch, query.get("page"))
+            if only.text and len(only.text.encode()) <= _LONGEST_ID and (exact := ops.find(only.text)):
+                elsewhere = (
+                    exact if not exact.is_job or exact.state != status or queue not in (None, exact.queue) else None
+                )
         stopped_early = any(filters.values()) and bool(listing.next) and len(listing) < _JOBS_A_PAGE
+        counts = None if any(filters.values()) else self._counts.get(PATIENCE)
+        totals = Counter[str]()
+        for name, of_queue in counts.value.items() if counts else ():
+            totals.update(of_queue if queue in (None, name) else {})
+        is_whole = not (listing.next or listing.previous)
+        # The totals may be older than the list, and must not contradict it.
+        totals[status] = len(listing) if is_whole else max(totals[status], len(listing) + 1)
         return render(
             request,
             "jobs.html",
@@ -158,6 +173,11 @@ class Pages:
             listing=listing,
             filters=filters,
             error=error,
+            counts=counts,
+            totals=totals,
+            is_whole=is_whole,
+            elsewhere=elsewhere,
+            is_unknown_queue=queue is not None and not listing and queue not in ops.queue_names(),
             stopped_early=stopped_early,
         )
 
@@ -166,7 +186,8 @@ class Pages:
         return render(request, "nodes.html", nodes=nodes)
 
     def _groups_of(self, queue: str) -> CachedRead[Groups]:
-        return CachedRead(lambda: busiest_groups(operations(self._service).store, queue))
+        ops = operations(self._service)
+        return CachedRead(lambda: busiest_groups(ops.store, queue, ops.now()))
 
 
 def _merged(*groups: Iterable[TaskState]) -> list[TaskState]:

@@ -15,6 +15,7 @@ _STEPS_A_PAGE = 50
 _CHILDREN_A_PAGE = 100
 _CHILDREN_LINKED = 3
 # In hundredths of the timeline, so that a step of a millisecond shows beside a sleep of days.
+_URGENCY = {"failed": 0, "unfinished": 1, "succeeded": 2}
 _THINNEST_BAR = 1.0
 
 
@@ -81,6 +82,8 @@ def step_row(
     width = max((_end_of(step, is_live, now) - step.started) * scale, _THINNEST_BAR)
     left = min((step.started - axis[0]) * scale, 100 - width)
     reports = steps.outcomes[step.number]
+    outcomes = [_outcome(reports.get(index)) for index in range(step.children)]
+    linked = sorted(range(step.children), key=lambda index: _URGENCY[outcomes[index]])[:_CHILDREN_LINKED]
     return StepRow(
         step,
         _status(step, is_live),
@@ -88,8 +91,8 @@ def step_row(
         step.result if step.received is None else steps.signals[step.received].value,
         round(left, 1),
         round(width, 1),
-        child_ids(id, journal.stamp, step.number, step.started, range(min(step.children, _CHILDREN_LINKED))),
-        Counter(_outcome(reports.get(index)) for index in range(step.children)),
+        child_ids(id, journal.stamp, step.number, step.started, linked),
+        Counter(outcomes),
     )
 
 

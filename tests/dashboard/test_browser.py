@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from taskservice import Task
+from taskservice import Retry, Task
 from taskservice.dashboard.words import visible
 from tests.dashboard.browsing import browser, page, press, site
 from tests.dashboard.support import ODD_IDS, every_outcome, turns
@@ -107,3 +107,37 @@ def test_a_phone_shows_the_latest_slices(service, clock, page):
     page.goto("/ops/")
     expect(page.locator("#grid a.cell").last).to_be_in_viewport(ratio=1)
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_phone_shows_the_whole_graph(service, page):
+    ids = [f"metrics/tenant-{n}/hourly-rollup" for n in range(3)]
+    for task in [*(Task("work", id=id, interval=60) for id in ids), Task("work", id="all", interval=60, after=ids)]:
+        service.schedule_task(START, task).run()
+    page.set_viewport_size({"width": 390, "height": 2400})
+    page.goto("/ops/task?id=all")
+    for id in [*ids, "all"]:
+        expect(page.locator("#graph").get_by_role("link", name=id)).to_be_in_viewport(ratio=1)
+
+
+def test_a_list_does_not_break_words_to_make_room_for_an_error(service, page):
+    @service.handler("send_invoice")
+    def send(run):
+        raise OSError("the server said no " * 20)
+
+    service.enqueue(Task("send_invoice", id="invoice-2031-05-acme", queue="notifications", retry=Retry(0))).run()
+    service.tick()
+    for width in (1280, 800, 390):
+        page.set_viewport_size({"width": width, "height": 900})
+        page.goto("/ops/jobs?status=failed")
+        heights = page.locator("tbody .id").evaluate_all("all => all.map(one => one.getBoundingClientRect().height)")
+        assert len(heights) == 3 and max(heights) < 30
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_a_wrong_filter_is_not_taken_for_an_outage(page):
+    page.goto("/ops/jobs?error=no+such")
+    expect(page.get_by_role("alert")).to_contain_text("That filter cannot be used")
+    # The script has run by now, and shows this button on every page that it is going to update.
+    expect(page.locator("#live")).to_be_hidden()
+    page.get_by_role("link", name="Clear the filter").click()
+    expect(page.locator("#live")).to_be_visible()
