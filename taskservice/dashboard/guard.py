@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ..errors import StoreError
 from .rendering import page_path, problem
 from .sessions import Throttled
 from .sign_in import SignIn, throttled
@@ -60,7 +61,13 @@ class Guard:
                 is_bearer = sign_in.is_bearer(request)
             except Throttled as wait:
                 return throttled(request, wait, {}, "")
-            request.state.admitted = is_bearer or await sign_in.has_session(request)
+            try:
+                request.state.admitted = is_bearer or await sign_in.has_session(request)
+            except StoreError as error:
+                # A sign-out needs no open session, and must not be lost.
+                if page_path(request) not in ("sign-in", "sign-out", "health"):
+                    return problem(request, 503, "The store is away", f"Nothing was done: {error}.")
+                request.state.admitted = page_path(request) == "sign-out"
             if not request.state.admitted and page_path(request) not in ("sign-in", "health"):
                 return await sign_in.ask(request, keeps_form=not reads and fits and _is_own_form(request))
         if reads:

@@ -4,6 +4,7 @@ import hmac
 import math
 import secrets
 import threading
+import time
 from contextlib import suppress
 
 import msgspec
@@ -20,6 +21,9 @@ _MOST_ADDRESSES = 10_000
 _SESSION_LASTS = 7 * 24 * HOUR
 _SIGNED_OUT = "dashboard-signed-out"
 _PATIENCE = 2.0
+_RETRY_SECONDS = 1.0
+# What a cookie is signed for. A receipt opens nothing: it says that its session has ended.
+_SESSION, _RECEIPT = b"session ", b"receipt "
 # In place of a session: all have ended that expire by this entry's time. It stands in for a damaged list.
 _ALL_EARLIER = "*"
 
@@ -44,6 +48,8 @@ class Sessions:
         self._lock = threading.Lock()
         self._guesses: dict[str, dict[str, int]] = {}  # by address, when each wrong token was first tried
         self._ended: dict[str, int] = {}  # by session, when it would have expired
+        self._unstored: dict[str, int] = {}  # those of them that the store has yet to take
+        self._knows_list = False
         self._stored = CachedRead(lambda: self._store_ended({}))
 
     def is_token(self, given: bytes, address: str) -> bool:
@@ -69,26 +75,49 @@ class Sessions:
     def begin(self) -> str:
         self._read_ended()
         expiry = max(self._now() + _SESSION_LASTS, self._ended.get(_ALL_EARLIER, 0) + 1)
-        session = f"{secrets.token_hex(12)}.{expiry}"
-        return f"{session}.{self._signature(b'session ' + session.encode())}"
+        return self._signed(secrets.token_hex(12), expiry, _SESSION)
 
     def is_open(self, cookie: str) -> bool:
-        """It reads the store. While that is away, it goes by the sign-outs that it knows."""
-        if (session := self._verified(cookie)) is None:
+        """While the store is away it goes by the sign-outs that it knows, and raises if it has never read them."""
+        if (session := self._verified(cookie, _SESSION)) is None:
             return False
         self._read_ended()
         id, expiry = session
-        return id not in self._ended and expiry > self._ended.get(_ALL_EARLIER, 0)
+        if id in self._ended or expiry <= self._ended.get(_ALL_EARLIER, 0):
+            return False
+        if not self._knows_list:
+            raise StoreError("the list of sign-outs cannot be read, so your session cannot be checked")
+        return True
 
-    def end(self, cookie: str) -> None:
-        if (session := self._verified(cookie)) is None:
-            return
+    def end(self, cookie: str) -> str | None:
+        """If the store is away, this returns a receipt for the browser, because that outlasts this process."""
+        if (session := self._verified(cookie, _SESSION) or self._verified(cookie, _RECEIPT)) is None:
+            return None
         ended = dict([session])
         self._remember(ended)
         try:
             self._store_ended(ended)
         except (StoreError, ServiceClosed) as error:
-            log.warning("a sign-out could not be stored, so only this process of the dashboard knows it: %s", error)
+            with self._lock:
+                was_idle, self._unstored = not self._unstored, self._unstored | ended
+            if was_idle:
+                log.warning("a sign-out is not stored yet, so only this process of the dashboard knows it: %s", error)
+                threading.Thread(target=self._keep_storing, name="taskservice-sign-out", daemon=True).start()
+            return self._signed(*session, _RECEIPT)
+        return None
+
+    def is_receipt(self, cookie: str) -> bool:
+        return self._verified(cookie, _RECEIPT) is not None
+
+    def _keep_storing(self) -> None:
+        while not operations(self._service).is_closed:
+            time.sleep(_RETRY_SECONDS)
+            with suppress(StoreError, ServiceClosed):
+                self._store_ended(pending := self._unstored)
+                with self._lock:
+                    self._unstored = {id: expiry for id, expiry in self._unstored.items() if id not in pending}
+                    if not self._unstored:
+                        return
 
     def _read_ended(self) -> None:
         with suppress(StoreError, ServiceClosed):
@@ -101,13 +130,18 @@ class Sessions:
             all_ended = {_ALL_EARLIER: self._now() + _SESSION_LASTS}
             stored = decode_shared(value, _decode, dict[str, int](), damaged=all_ended)
             self._remember(stored)
+            self._knows_list = True
             return msgspec.json.encode(self._unexpired(stored | more)) if more or stored is all_ended else value
 
         operations(self._service).edit_shared(_SIGNED_OUT, edit)
 
-    def _verified(self, cookie: str) -> tuple[str, int] | None:
+    def _signed(self, id: str, expiry: int, purpose: bytes) -> str:
+        session = f"{id}.{expiry}"
+        return f"{session}.{self._signature(purpose + session.encode())}"
+
+    def _verified(self, cookie: str, purpose: bytes) -> tuple[str, int] | None:
         session, _, signature = cookie.rpartition(".")
-        if not hmac.compare_digest(signature.encode(), self._signature(b"session " + session.encode()).encode()):
+        if not hmac.compare_digest(signature.encode(), self._signature(purpose + session.encode()).encode()):
             return None
         id, _, expiry = session.partition(".")
         return (id, int(expiry)) if int(expiry) > self._now() else None

@@ -7,10 +7,14 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from .forms import Form
-from .rendering import here, own_page, redirect, render, root
+from .rendering import here, own_page, problem, redirect, render, root
 from .sessions import Sessions, Throttled
 
 _FORM_TARGET = re.compile(r"(new|actions/[a-z-]+)(\?[!-~]*)?")
+_NOT_STORED = (
+    "This browser is signed out, but the store is away. Until it has the sign-out, a copy of your cookie would work in "
+    "another process of the dashboard, or after a restart. Leave this page open, and it completes the sign-out."
+)
 
 
 class SignIn:
@@ -27,6 +31,9 @@ class SignIn:
 
     async def ask(self, request: Request, keeps_form: bool) -> Response:
         """The answer to a request that is not admitted."""
+        cookie = request.cookies.get(_cookie_name(request), "")
+        if self._sessions.is_receipt(cookie):
+            return await run_in_threadpool(self._complete_sign_out, request, cookie)
         if not (keeps_form and _FORM_TARGET.fullmatch(here(request))):
             return _page(request, {"back": own_page(here(request))}, "")
         # Nothing is stored or destroyed on the strength of an earlier session: the form or question is shown again.
@@ -45,13 +52,22 @@ class SignIn:
         response = redirect(request, own_page(form.get("back")))
         if _FORM_TARGET.fullmatch(then):
             response = RedirectResponse(root(request) + then, 307)  # the browser sends the same fields there
-        secure, session = request.scope["scheme"] == "https", self._sessions.begin()
-        response.set_cookie(_cookie_name(request), session, path=root(request), secure=secure, httponly=True)
+        _set_cookie(request, response, self._sessions.begin())
         return response
 
     def sign_out(self, request: Request) -> Response:
-        self._sessions.end(request.cookies.get(_cookie_name(request), ""))
+        receipt = self._sessions.end(request.cookies.get(_cookie_name(request), ""))
         response = redirect(request, "")
+        if receipt:
+            _set_cookie(request, response, receipt)
+        else:
+            response.delete_cookie(_cookie_name(request), root(request))
+        return response
+
+    def _complete_sign_out(self, request: Request, receipt: str) -> Response:
+        if self._sessions.end(receipt):
+            return problem(request, 503, "The sign-out is not stored yet", _NOT_STORED)
+        response = _page(request, {"back": own_page(here(request))}, "")
         response.delete_cookie(_cookie_name(request), root(request))
         return response
 
@@ -73,6 +89,11 @@ def _page(request: Request, form: Form, then: str, error: str = "") -> Response:
 async def _fields(request: Request) -> Form:
     async with request.form(max_files=0) as form:
         return {name: str(value) for name, value in form.items()}
+
+
+def _set_cookie(request: Request, response: Response, value: str) -> None:
+    secure = request.scope["scheme"] == "https"
+    response.set_cookie(_cookie_name(request), value, path=root(request), secure=secure, httponly=True)
 
 
 def _peer(request: Request) -> str:

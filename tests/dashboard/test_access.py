@@ -13,7 +13,8 @@ from taskservice.dashboard import create_app, serve
 from taskservice.repository.shared import edit_shared
 from taskservice.service import components
 from tests.dashboard.support import client_for, submit, text_of
-from tests.support import START, on
+from tests.metrics.support import store_away
+from tests.support import START, on, wait_until
 
 pytestmark = on("sqlite")
 TOKEN = "correct hörse"
@@ -117,6 +118,33 @@ def test_signing_out_ends_that_session_in_every_process(make_service, clock, rem
         assert [client.get("/", headers=cookie).status_code for cookie in (kept, ended)] == [200, 401]
     clock.advance(7 * 86400)
     assert remote.get("/", headers=kept).status_code == 401
+
+
+def test_a_sign_out_while_the_store_is_away_outlasts_a_restart(make_service, clock, viewer, remote):
+    remote.post("/sign-in", data={"token": TOKEN})
+    old = {"Cookie": f"taskservice_session={remote.cookies['taskservice_session']}"}
+    restarted = make_service(clock=clock)
+    after = client_for(create_app(restarted, token=TOKEN), "https://ops.example")
+    with store_away(viewer), store_away(restarted):
+        page = remote.post("/sign-out")
+        assert "The sign-out is not stored yet" in text_of(page) and "data-reload" in page.text
+        assert remote.get("/new", headers=old).status_code == 401
+        assert after.get("/new", headers=old).status_code == 503
+        viewer.shutdown()
+    # This is the open page's next update.
+    receipt = {"Cookie": f"taskservice_session={remote.cookies['taskservice_session']}"}
+    assert after.get("/", headers=receipt).status_code == 401
+    another = client_for(create_app(make_service(clock=clock), token=TOKEN), "https://ops.example")
+    assert [client.get("/", headers=old).status_code for client in (after, another)] == [401, 401]
+
+
+def test_a_sign_out_is_stored_once_the_store_is_back(make_service, clock, viewer, remote):
+    remote.post("/sign-in", data={"token": TOKEN})
+    old = {"Cookie": f"taskservice_session={remote.cookies['taskservice_session']}"}
+    with store_away(viewer):
+        remote.post("/sign-out")
+    elsewhere = client_for(create_app(make_service(clock=clock), token=TOKEN), "https://ops.example")
+    wait_until(lambda: elsewhere.get("/nodes", headers=old).status_code == 401)
 
 
 def test_wrong_tokens_are_throttled_by_address(clock, remote):
