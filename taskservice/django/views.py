@@ -5,18 +5,16 @@ from functools import lru_cache
 from typing import Any
 
 from asgiref.sync import async_to_sync
-from django.conf import settings
-from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.http import HttpResponse
 from django.tasks import DEFAULT_TASK_BACKEND_ALIAS
-from django.urls import NoReverseMatch, reverse
 from django.views.decorators.csrf import csrf_exempt
 from starlette.types import ASGIApp, Message, Scope
 
 from ..service import TaskService
 from .backend import get_service
+from .signed_out import ask_to_log_in
 
 # Django has decided who may visit, so the app is shown a request from its own machine and its own pages.
 _HOST = "localhost"
@@ -28,12 +26,12 @@ _REPLACED = ("host", "origin", "sec-fetch-site", "authorization", "content-lengt
 def dashboard(request: Any, page: str = "", backend: str = DEFAULT_TASK_BACKEND_ALIAS) -> Any:
     """Staff may look. Only superusers may act, since the dashboard can call any task with any arguments."""
     user = request.user
-    if not user.is_authenticated:
-        return redirect_to_login(request.get_full_path(), _login_url())
-    if not (user.is_active and user.is_staff):
-        raise PermissionDenied("the dashboard is for staff")
     if request.method not in ("GET", "HEAD") and not _is_same_origin(request):
         raise PermissionDenied("the request did not come from one of the dashboard's own pages")
+    if not user.is_authenticated:
+        return ask_to_log_in(request, page)
+    if not (user.is_active and user.is_staff):
+        raise PermissionDenied("the dashboard is for staff")
     app = _app(get_service(backend), not getattr(user, "is_superuser", False))
     return async_to_sync(_respond)(app, _scope(request, page), request.body)
 
@@ -42,14 +40,9 @@ def dashboard(request: Any, page: str = "", backend: str = DEFAULT_TASK_BACKEND_
 def _app(service: TaskService, read_only: bool) -> ASGIApp:
     from ..dashboard import create_app  # slow, and every management command loads the URLconf
 
-    return create_app(service, read_only=read_only)
-
-
-def _login_url() -> Any:
-    try:
-        return reverse("admin:login")
-    except NoReverseMatch:
-        return settings.LOGIN_URL
+    app = create_app(service, read_only=read_only)
+    app.state.payload_example = '{"args": [42], "kwargs": {}}'
+    return app
 
 
 def _is_same_origin(request: Any) -> bool:

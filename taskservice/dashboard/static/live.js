@@ -9,7 +9,7 @@ let pointerIsDown = false;
 let isTouch = false;
 
 const isOn = () => toggle.getAttribute("aria-pressed") === "true";
-const hasTyped = () => [...document.querySelectorAll("main input")].some((one) => one.value !== one.defaultValue);
+const hasTyped = () => [...document.querySelectorAll("main input, main textarea")].some((one) => one.value !== one.defaultValue);
 // A finger leaves :hover behind on what it last touched.
 const pointedAt = () => (isTouch ? null : document.querySelector("main :is(tbody tr, li, .line, a, button):hover"));
 
@@ -55,10 +55,13 @@ async function refresh() {
   } catch {
     return showStale("The dashboard does not answer");
   }
-  if (response.status === 401 && hasTyped()) return showStale("You are signed out");
-  if (response.status === 401 || (waitsForStore && response.status !== 503)) return location.reload();
+  // A login in front of the dashboard answers with a redirect to its own page, which is no sign of health.
+  const isSignedOut = response.status === 401 || response.redirected;
+  if (isSignedOut && hasTyped()) return showStale("You are signed out");
+  if (isSignedOut || (waitsForStore && response.status !== 503)) return location.reload();
   if (waitsForStore) return;
   if (!response.ok) return showStale(page.querySelector("h1")?.textContent ?? `Error ${response.status}`);
+  if (!page.getElementById("clock")) return showStale("Something else answers in place of the dashboard");
   showStale("");
   // A swap between press and release would swallow the click.
   if (pointerIsDown || !isOn()) return;

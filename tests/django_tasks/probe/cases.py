@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from datetime import UTC, datetime, timedelta
+from html import unescape
 from inspect import signature
 from unittest.mock import patch
 from urllib.parse import urlencode
@@ -429,6 +430,32 @@ class Dashboard(Case):
         self.assertEqual(staff.get("/tasks/queues/")["location"], "/tasks/queues")
         sheet = re.search(r'href="(/tasks/static/[^"]+\.css)', staff.get("/tasks/").text)[1]
         self.assertIn("text/css", staff.get(sheet)["content-type"])
+
+    def test_its_address_needs_no_final_slash(self):
+        self.assertRedirects(self.visitor(is_staff=True).get("/tasks"), "/tasks/", 301)
+
+    def test_an_update_after_the_login_has_ended_is_refused(self):
+        with self.assertLogs("django.request"):
+            self.assertEqual(self.client.get("/tasks/", headers={"x-refresh": "1"}).status_code, 401)
+
+    def test_a_form_that_is_sent_after_the_login_has_ended_is_kept(self):
+        id, root = tasks.echo.enqueue().id, self.visitor(is_staff=True, is_superuser=True)
+        options = {"content_type": "application/x-www-form-urlencoded", "headers": {"origin": "http://testserver"}}
+
+        def send_twice(address, fields):
+            with self.assertLogs("django.request"):
+                kept = self.client.post(address, urlencode(fields), **options)
+            self.assertContains(kept, 'href="/admin/login/?next=/tasks/"', status_code=401)
+            self.assertNotIn("<b>", kept.text)
+            found = re.findall(r'type="hidden" name="([^"]*)" value="([^"]*)"', kept.text)
+            target = unescape(re.search(r'action="([^"]*)"', kept.text)[1])
+            return root.post(target, urlencode({name: unescape(value) for name, value in found}), **options)
+
+        self.assertContains(send_twice("/tasks/new", {"handler": "echo", "payload": '"<b>"'}), "&lt;b&gt;")
+        self.assertContains(send_twice(f"/tasks/actions/cancel?id={id}", {"confirmed": "yes"}), "Cancel this job?")
+        self.assertEqual(self.service.get(id).status, "waiting")
+        self.assertEqual(send_twice(f"/tasks/actions/pause?id={id}", {"back": ""}).status_code, 303)
+        self.assertTrue(self.service.get(id).paused)
 
     async def test_it_is_served_under_asgi(self):
         await self.async_client.aforce_login(await User.objects.acreate(username="staff", is_staff=True))
