@@ -6,8 +6,13 @@ from typing import Annotated
 import typer
 
 from ..api.views import JOB_STATUSES, Health, Status
+from ..engine.cluster.membership import read_all_reports, split_reports
 from ..errors import StoreError
+from ..presenting.survey import survey
+from ..presenting.verdict import ALL_RAN, Finding, Kind, Verdict, verdict
 from ..presenting.wording import counted
+from ..service import operations
+from ..service.monitor import node_info
 from ..timing.parsing import parse_duration
 from .connecting import Json, Url, connected
 from .documents import print_json
@@ -15,15 +20,41 @@ from .exits import Code
 from .terminal import say, table
 from .wording import length, moment
 
+_MOST_OF_A_KIND = 20
+_COLOURS = {"failed": "red", "owed": "yellow", "succeeded": "green"}
+_NOUNS: dict[Kind, str] = {
+    "owed_slices": "owed slice",
+    "late_slices": "late slice",
+    "failed_slices": "failed slice",
+    "failed_jobs": "failed job",
+    "corrupt_tasks": "corrupt task",
+}
+_LISTS: dict[Kind, str] = {
+    "owed_slices": "owing",
+    "late_slices": "live",
+    "failed_slices": "owing",
+    "failed_jobs": "failed",
+    "corrupt_tasks": "corrupt",
+    "retrying_jobs": "waiting",
+    "overdue_jobs": "waiting",
+    "expired_jobs": "cancelled",
+    "skipped_slices": "skipped",
+    "paused_tasks": "live",
+}
+
 
 def status(url: Url = None, json: Json = False) -> None:
-    """Show nodes, queues, lag, and owed and failed work."""
+    """Show nodes, queues, lag, and owed, failed and skipped work."""
     with connected(url) as service:
-        found, jobs = service.status(), service.counts()
+        ops, (found, findings), jobs = operations(service), survey(service), service.counts()
+        silent = list(map(node_info, split_reports(read_all_reports(ops.store), ops.now())[1]))
+    # A store without schedules may have no node between its jobs. A job that lacks one is a finding of its own.
+    answer = verdict(found, findings, needs_node=bool(found.tasks))
     if json:
-        print_json({**vars(found), "jobs": jobs})
+        more = {"skipped_slices": findings.skipped_slices, "silent_nodes": silent, "verdict": answer}
+        print_json({**vars(found), "jobs": jobs, **more})
         return
-    _print_verdict(found, jobs)
+    _print_verdict(answer, found)
     say()
     say(f"Store: {found.store}, schema version {found.schema_version}")
     say(f"{counted(found.tasks, 'recurring task')}, {counted(len(found.nodes), 'node')}")
@@ -52,6 +83,12 @@ def status(url: Url = None, json: Json = False) -> None:
                 )
                 for n in found.nodes
             ],
+        )
+    if silent:
+        say()
+        table(
+            ("SILENT NODE", "LAST SEEN", "LEASES", "QUEUES"),
+            [(n.name, moment(n.seen), len(n.leases), ", ".join(n.queues)) for n in silent],
         )
 
 
@@ -82,36 +119,20 @@ def _print_problems(found: Health) -> None:
         say(f"Unhealthy: {problem}", "red")
 
 
-def _print_verdict(found: Status, jobs: dict[str, dict[str, int]]) -> None:
+def _print_verdict(answer: Verdict, found: Status) -> None:
+    headline = f"All is well: {ALL_RAN.lower()}" if answer.headline == ALL_RAN else answer.headline
+    say(f"{headline}.", _COLOURS[answer.style])
     _print_problems(found.health)
-    concerns = [
-        f"{counted(count, noun)}: see `taskservice list {which}`"
-        for count, noun, which in (
-            (found.owed_slices, "owed slice", "owing"),
-            (found.held_slices, "held slice", "owing"),
-            (found.late_slices, "late slice", "live"),
-            (found.failed_slices, "failed slice", "owing"),
-            (found.failed_jobs, "failed job", "failed"),
-            (found.corrupt, "corrupt task", "corrupt"),
-        )
-        if count
-    ]
-    concerns += [
-        f"queue {queue.name!r} has work waiting, and no node"
-        for queue in found.queues
-        if not queue.nodes and (queue.lag or jobs.get(queue.name, {}).get("waiting"))
-    ]
-    concerns += [
-        f"queue {queue.name!r} is paused{f' until {moment(queue.paused_until)}' if queue.paused_until else ''}"
-        for queue in found.queues
-        if queue.paused
-    ]
-    concerns += [
-        f"task {id!r} is after {other!r}, and no recurring task has that id" for id, other in found.unknown_upstreams
-    ]
-    if found.tasks and not found.nodes:
-        concerns.append("no node is running")
-    for concern in concerns:
-        say(f"Attention: {concern}", "yellow")
-    if found.health.ok and not concerns:
-        say("All is well: nothing is owed, failed or stalled.", "green")
+    for finding in answer.abridged(_MOST_OF_A_KIND):
+        if finding.style == "skipped":
+            say(f"Note: {_sentence(finding, found)}")
+        elif finding.kind != "problem":
+            say(f"Attention: {_sentence(finding, found)}", "yellow")
+
+
+def _sentence(finding: Finding, found: Status) -> str:
+    noun = _NOUNS.get(finding.kind)
+    text = counted(finding.count, noun) if noun else finding.text[:1].lower() + finding.text[1:]
+    if finding.kind == "owed_slices" and found.held_slices:
+        text += f", including {counted(found.held_slices, 'held slice')}"
+    return f"{text}: see `taskservice list {_LISTS[finding.kind]}`" if finding.kind in _LISTS else text

@@ -20,6 +20,7 @@ from ..timing.times import to_datetime
 from .actions import Actions
 from .guard import Guard
 from .new_task import NewTask
+from .node_pages import NodePages
 from .pages import Pages
 from .rendering import problem
 from .sessions import Sessions
@@ -64,7 +65,7 @@ def create_app(service: TaskService, *, token: str | None = None, read_only: boo
         Route("/queues", pages.queues),
         Route("/queue", pages.queue),
         Route("/jobs", pages.jobs),
-        Route("/nodes", pages.nodes),
+        Route("/nodes", NodePages(service).nodes),
         Route("/new", new_task.page, methods=["GET", "POST"]),
         Route("/actions/{name}", actions.perform, methods=["POST"]),
         Route("/metrics", metrics),
@@ -79,6 +80,7 @@ def create_app(service: TaskService, *, token: str | None = None, read_only: boo
         routes=routes, middleware=[Middleware(Guard, sign_in)], exception_handlers=dict.fromkeys(failures, _explain)
     )
     app.state.read_only, app.state.has_token = read_only, sign_in is not None
+    app.state.payload_example = '{"customer": 42}'
     app.state.clock = lambda: to_datetime(operations(service).now())
     return app
 

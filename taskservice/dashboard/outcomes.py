@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from msgspec.structs import replace
-
-from ..api.views import overdue_span, owed_spans
+from ..api.views import owed_spans
 from ..api.waits import is_planned, span_wait
 from ..model import timeline
 from ..model.record import Record
 from ..model.spans import FOREVER, Span
-from ..service.behind import ON_TIME
+from ..service.accounts import ON_TIME, Account
 
 OUTCOMES = ("succeeded", "replayed", "running", "waiting", "owed", "held", "failed", "skipped")
 UNKNOWN = "unknown"
@@ -41,8 +39,7 @@ def past(record: Record, now: int) -> list[Span]:
         line = [*record.outcomes, *timeline.open_spans(record)]
     found = [span for span in line if span.kind not in ("outside", "coming")]
     if record.status == "live" and record.next is not None:
-        if record.paused and (passed := overdue_span(record, now)):
-            found.append(replace(passed, kind="skipped"))
+        found += Account(record, now).passing
         found += [span for span in owed_spans(record, now, ON_TIME) if span.first == record.next]
     return sorted(found, key=lambda span: span.first)
 

@@ -6,25 +6,26 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile, zip_longest
 
 from ..api.views import HistoryEntry, TaskState, history_entry, late_spans, task_state
 from ..model.record import Chunk, Entry, Record
-from ..model.schedule import MOST_COUNTED
+from ..model.runs import FAILED_FOR_GOOD
 from ..model.step_records import Journal
-from ..presenting.wording import not_waiting
 from ..repository.paging import LedgerToken, read_token, walk_ledger
 from ..service import TaskService, operations
-from ..service.behind import ON_TIME
+from ..service.accounts import ON_TIME, Account, at_least
 from ..timing.times import to_datetime
 from . import outcomes
 from .outcomes import UNKNOWN
+from .slice_search import SliceSearch, concerns, is_before
 
 _CHUNKS_CACHED = 4096
-_CHUNKS_FOR_ONE_SLICE = 500
+_CHUNKS_FROM_A_PAGE = 500
 # Each failure takes a chunk of its own, and an outage has two failures a slice.
 _CHUNKS_A_CELL = 3
 _ROWS_AT_ONCE = 10
+_CAUSES = {"refresh": "refresh, because an input changed", "backfill": "backfill", "triggered": "triggered"}
 
 
 @dataclass(frozen=True)
@@ -38,21 +39,19 @@ class Cell:
 class Row:
     state: TaskState
     cells: list[Cell]  # oldest first
-
-    @property
-    def owed(self) -> int:
-        return sum(span.count or MOST_COUNTED for span in not_waiting(self.state))
-
-    @property
-    def failed(self) -> int:
-        return sum(span.count or MOST_COUNTED for span in self.state.failed if self.state.status != "cancelled")
+    # These count all of the task's slices, however old.
+    owed: int = 0
+    failed: int = 0
+    skipped: int = 0
 
 
 @dataclass(frozen=True)
 class Attempts:
     cell: Cell | None  # None if the time is no slice, or one that has yet to come
     lines: list[HistoryEntry]  # newest first
+    causes: list[str]  # for each line, why the slice ran if not by its schedule
     complete: bool  # False if older lines may exist that were not read, or have expired
+    is_searching: bool  # the next request reads further back
     journal: Journal | None  # the steps of its latest success
 
 
@@ -63,6 +62,7 @@ class _Missing(Exception):
 class Slices:
     def __init__(self, service: TaskService) -> None:
         self._service = service
+        self._search = SliceSearch(service)
         # A chunk never changes, so a page that refreshes reads only the new ones.
         self._cached_chunk = lru_cache(_CHUNKS_CACHED)(self._read_chunk)
 
@@ -75,34 +75,31 @@ class Slices:
             record = records[state.id]
             if record.is_job or record.status == "corrupt":
                 return Row(state, [])
-            return Row(task_state(record, now, [], state.orphaned, ON_TIME), self._cells(record, width, now))
+            account = Account(record, now)
+            counts = map(at_least, (account.owed, account.failed, account.skipped))
+            return Row(task_state(record, now, [], state.orphaned, ON_TIME), self._cells(record, width, now), *counts)
 
         # Each chunk of a task's history names the one before it, so reads are serial within a row. Overlap the rows.
         with ThreadPoolExecutor(_ROWS_AT_ONCE, "taskservice-grid") as pool:
             return list(pool.map(row, (state for state in states if state.id in records)))
 
     def attempts(self, record: Record, slice: int, now: int, page: str | None) -> Attempts:
-        """`page` is the token of a page of history that shows the slice, which may be too far back to reach."""
+        """`page` is the token of a page of history that shows the slice, which is a short cut to its lines."""
         spans = [*outcomes.triggered(record), *reversed(outcomes.past(record, now))]
         span = next((span for span in spans if outcomes.holds(span, slice)), None)
-        lines: dict[Entry, None] = {}
-        complete, read = False, 0
-        for start in (None, read_token(page, LedgerToken)) if page else (None,):
-            for entry in self._ledger(record, now, _CHUNKS_FOR_ONE_SLICE, start):
-                if _is_before(entry, slice):
-                    complete = start is None
-                    break
-                read += start is None
-                if slice == entry.slice or (span and entry.slice <= slice <= (entry.last or 0)):
-                    lines[entry] = None
-            if complete := complete or read == record.logged:
-                break
+        found = self._search.find(record, slice, now)
+        entries = list(found.lines)
+        if page and found.unread:
+            from_page = self._ledger(record, now, _CHUNKS_FROM_A_PAGE, read_token(page, LedgerToken))
+            entries += takewhile(lambda entry: not is_before(entry, slice), from_page)
+        lines = list(dict.fromkeys(e for e in entries if slice == e.slice or (span and concerns(e, slice))))
         cell = None
         if span or lines:
-            outcome = _refined(outcomes.outcome_of(record, span, now) if span else UNKNOWN, list(lines))
+            outcome = _refined(outcomes.outcome_of(record, span, now) if span else UNKNOWN, lines)
             cell = Cell(to_datetime(slice), outcome, any(outcomes.holds(s, slice) for s in late_spans(record, now)))
         journal = next((line.journal for line in lines if line.outcome == "succeeded"), None)
-        return Attempts(cell, list(map(history_entry, lines)), complete, journal)
+        causes = [_cause(line, before) for line, before in zip_longest(lines, lines[1:])]
+        return Attempts(cell, list(map(history_entry, lines)), causes, found.complete, bool(found.unread), journal)
 
     def chunk(self, id: str, rev: int) -> Chunk | None:
         with suppress(_Missing):
@@ -131,7 +128,7 @@ class Slices:
         lines: dict[int, list[Entry]] = {}
         for read, entry in enumerate(self._ledger(record, now, width * _CHUNKS_A_CELL)):
             # Always read the entries inside the record: they need no request, and may show a triggered slice.
-            if oldest and read >= len(record.log) and (not unexplained or _is_before(entry, oldest)):
+            if oldest and read >= len(record.log) and (not unexplained or is_before(entry, oldest)):
                 break
             for slice in {entry.slice, *(time for time in known if entry.slice <= time <= (entry.last or 0))}:
                 lines.setdefault(slice, []).append(entry)
@@ -172,6 +169,11 @@ def _refined(outcome: str, lines: list[Entry]) -> str:
     return "skipped" if lines[0].outcome in ("skipped", "cancelled") else "failed"
 
 
-def _is_before(entry: Entry, slice: int) -> bool:
-    """Whether the line was written before the slice fell due, so that no older line can concern it."""
-    return entry.outcome != "lost" and entry.at + (entry.duration or 0) < slice - ON_TIME
+def _cause(line: Entry, before: Entry | None) -> str:
+    """Each of these counts its attempts from 1 again."""
+    if not line.attempt:
+        return ""
+    if before and before.reason == FAILED_FOR_GOOD and line.cause == before.cause == "scheduled":
+        return "retried from the failed list"
+    # A line that an earlier release wrote has no cause.
+    return _CAUSES.get(line.cause, "run again" if before and before.outcome == "succeeded" else "")

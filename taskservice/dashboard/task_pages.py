@@ -79,7 +79,7 @@ class TaskPages:
         )
 
     def go(self, request: Request) -> Response:
-        """To the slice whose window holds a time."""
+        """To the slice at a time, or else to the nearest after it, with a notice that says so."""
         record = self._find(unquote(request.query_params.get("task", "")))
         try:
             time = typed_time(request, request.query_params.get("time", ""), "the time")
@@ -89,7 +89,10 @@ class TaskPages:
         if found is None and earlier is not None:
             notice = f"The task has no slice at or after {timestamp(time)} UTC. This is its last."
             return redirect(request, address("slice", id=record.id, at=to_datetime(earlier)), notice)
-        return redirect(request, address("slice", id=record.id, at=optional_datetime(found) or time))
+        opened = optional_datetime(found) or time
+        which = "the next" if earlier is not None else "its first"
+        notice = "" if opened == time else f"The task has no slice at {timestamp(time)} UTC. This is {which}."
+        return redirect(request, address("slice", id=record.id, at=opened), notice)
 
     def related(self, request: Request) -> Response:
         ops, record, query = operations(self._service), self._record(request), request.query_params

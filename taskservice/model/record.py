@@ -145,6 +145,7 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     count: int | None = 1
     step: str | None = None  # where the run ended to wait
     journal: Journal | None = None  # the steps of a slice that has succeeded
+    cause: Reason = "scheduled"  # why the slice ran
 
 
 class Chunk(Struct, frozen=True, array_like=True, gc=False):

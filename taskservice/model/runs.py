@@ -291,7 +291,10 @@ def _end_lease(record: Record, report: Report, now: int, retry: Backoff) -> None
     if record.definition.schedule is None and record.is_run_cancelled and _is_from_handler(report):
         _end_cancelled_job(record, report)
     else:
+        cause, logged = record.current.reason, record.logged
         _record_outcome(record, report, now, retry)
+        if cause != "scheduled" and not record.is_job and (added := record.logged - logged):
+            record.log = (*record.log[:-added], *(replace(entry, cause=cause) for entry in record.log[-added:]))
     if record.replacement is not None:
         jobs.start_afresh(record, record.replacement, now)
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..api.views import owed_spans
-from ..api.waits import without_planned
 from ..engine.cluster.membership import LEASES_SHOWN, NodeReport
 from ..model.record import RECURRING, Record
 from ..model.spans import Span
@@ -11,21 +9,11 @@ from ..repository.paging import walk_listing
 from ..repository.pipelines import read_many
 from ..stores.candidates import Candidate
 from ..stores.protocols import Store
-from ..timing.times import SECOND
-
-# A slice that has only just fallen due is about to start, and clocks differ by about as much.
-ON_TIME = 2 * SECOND
-
-
-def is_owing(record: Record, now: int) -> bool:
-    """The failed slices of a cancelled task do not count, because they can never run."""
-    has_failed = any(span.kind == "failed" for span in record.spans)
-    return record.status != "cancelled" and (has_failed or bool(overdue_spans(record, now)))
+from .accounts import ON_TIME, Account
 
 
 def overdue_spans(record: Record, now: int) -> list[Span]:
-    """The owed slices, without those that are about to start and those whose steps wait as planned."""
-    return without_planned(record, owed_spans(record, now, ON_TIME), now - ON_TIME)
+    return Account(record, now).owed
 
 
 def could_be_any(oldest: Iterable[Candidate | None], reports: list[NodeReport], now: int) -> bool:

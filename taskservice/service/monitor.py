@@ -7,8 +7,7 @@ from itertools import chain
 
 from ..api.checks import check_id
 from ..api.explanations import Explanation
-from ..api.ranges import slice_count
-from ..api.views import Health, LeaseInfo, NodeInfo, QueueStatus, Status, late_spans
+from ..api.views import Health, LeaseInfo, NodeInfo, QueueStatus, Status
 from ..engine.background import Background
 from ..engine.cluster.membership import NodeReport
 from ..engine.context import NodeContext
@@ -17,8 +16,7 @@ from ..engine.explaining.waiting import Waiting
 from ..errors import SchemaError, StoreError
 from ..model import inputs
 from ..model.record import CORRUPT, OWING, RECURRING, Record, job_listing
-from ..model.schedule import MOST_COUNTED
-from ..model.spans import FOREVER, Span
+from ..model.spans import FOREVER
 from ..repository.damage import damaged
 from ..repository.indexes import UNKNOWN_UPSTREAMS, WITH_DEADLINES
 from ..repository.migration import OlderNodesAlive, check_migration
@@ -28,6 +26,7 @@ from ..stores.candidates import Candidate
 from ..stores.migrations import check_version
 from ..timing.times import SECOND, Duration, duration_micros, to_datetime, to_micros, to_timedelta
 from . import behind
+from .accounts import Account, at_least
 from .connection import Connection
 from .node_runner import NodeRunner
 from .reader import Reader
@@ -98,11 +97,11 @@ class Monitor:
             if record.spans:
                 listed += 1
                 seen.add(record.id)
-            if behind.is_owing(record, now):
+            if (account := Account(record, now)).is_owing:
                 owing += 1
-                owed += _slices(behind.overdue_spans(record, now))
-                held += _slices([span for span in record.spans if span.held])
-                failed += _slices([span for span in record.spans if span.kind == "failed"])
+                owed += at_least(account.owed)
+                held += at_least(account.held)
+                failed += at_least(account.failed)
         pauses = read_pauses(store, now)
         queues = tuple(
             QueueStatus(
@@ -129,7 +128,7 @@ class Monitor:
             corrupt=store.count(CORRUPT),
             schema_version=store.schema_version(),
             held_slices=held,
-            late_slices=sum(_slices(late_spans(record, now)) for record in self._with_deadlines()),
+            late_slices=sum(at_least(Account(record, now).late) for record in self._with_deadlines()),
             unknown_upstreams=self._unknown_upstreams(),
         )
 
@@ -184,11 +183,6 @@ class Monitor:
 
 def _node_problems(reports: list[NodeReport]) -> list[str]:
     return [f"node {report.node}: {problem}" for report in reports for problem in report.problems]
-
-
-def _slices(spans: list[Span]) -> int:
-    """At least this many."""
-    return sum(slice_count(span) or MOST_COUNTED for span in spans)
 
 
 def node_info(report: NodeReport) -> NodeInfo:

@@ -13,7 +13,6 @@ from ..api.views import (
     Page,
     TaskState,
     history_entry,
-    overdue_span,
     owed_spans,
     task_state,
 )
@@ -38,10 +37,17 @@ from ..repository.queues import queue_names
 from ..stores.candidates import Candidate
 from ..timing.times import SECOND, period_micros, to_datetime, to_micros, to_timedelta, utc_text
 from . import behind
+from .accounts import Account
 from .connection import Connection
 
 _SKEW_ALLOWED = 60 * SECOND
-_TASK_LISTINGS = {"live": [RECURRING, OWING], "owing": [OWING], "ended": [ENDED], "corrupt": [CORRUPT]}
+_TASK_LISTINGS = {
+    "live": [RECURRING, OWING],
+    "owing": [OWING],
+    "skipped": [RECURRING, OWING, ENDED],
+    "ended": [ENDED],
+    "corrupt": [CORRUPT],
+}
 _WHY_OWED = {
     "owed": "waits for the task's next turn",
     "missed": "due; no node has started it yet",
@@ -66,8 +72,8 @@ class Reader:
 
     def tasks(self, which: str, prefix: str, page_size: int, token: str | None, only: Filter | None) -> Page[TaskState]:
         which = _choice(which, "which", _TASK_LISTINGS)
-        if prefix and which == "ended":
-            raise ValueError("ended tasks are listed by time, so prefix does not apply")
+        if prefix and ENDED in _TASK_LISTINGS[which]:
+            raise ValueError(f"ended tasks are listed by time, so prefix does not apply to {which!r}")
         prefix = prefix and check_id(prefix, "prefix")
         store, now, listings = self._connection.store, self._context.clock.micros(), _TASK_LISTINGS[which]
         if which == "owing" and self._may_be_behind(now):
@@ -148,7 +154,7 @@ class Reader:
     def _may_be_behind(self, now: int) -> bool:
         reports = self.reports()
         return behind.could_be_any(self.oldest_work().values(), reports, now) or any(
-            behind.is_owing(record, now) for record in behind.running(self._connection.store, reports)
+            Account(record, now).is_owing for record in behind.running(self._connection.store, reports)
         )
 
     def _page(self, listings: list[str], size: int, token: str | None, only: Filter | None) -> Page[TaskState]:
@@ -186,10 +192,12 @@ class Reader:
 
 def is_among(which: str, record: Record, now: int) -> bool:
     """Whether `tasks(which)` lists the record."""
+    if which == "skipped":
+        return bool(Account(record, now).skipped)
     listing = record.listing[0]
     if listing not in (RECURRING, OWING):
         return which == {ENDED: "ended", CORRUPT: "corrupt"}.get(listing)
-    return which == "live" or (which == "owing" and behind.is_owing(record, now))
+    return which == "live" or (which == "owing" and Account(record, now).is_owing)
 
 
 def _choice(value: str, name: str, choices: Iterable[str]) -> str:
@@ -225,7 +233,7 @@ def _why_owed(record: Record, span: Span, now: int) -> str:
 
 def _without_lines(record: Record, now: int) -> list[HistoryEntry]:
     entries = []
-    if record.paused and (passed := overdue_span(record, now)):
+    for passed in Account(record, now).passing:
         entries.append(
             history_entry(
                 Entry(passed.first, "skipped", now, reason="paused", last=passed.last, count=slice_count(passed))

@@ -1,4 +1,5 @@
 import random
+import re
 from datetime import timedelta
 
 import pytest
@@ -149,7 +150,7 @@ def test_a_slice_in_a_pause_outlives_a_change_of_schedule(service, clock, client
 
 @sqlite
 def test_every_row_of_the_history_opens_its_attempt(service, clock, client, monkeypatch):
-    monkeypatch.setattr("taskservice.dashboard.slices._CHUNKS_FOR_ONE_SLICE", 30)
+    monkeypatch.setattr("taskservice.dashboard.slice_search._PATIENCE", 0)
     schedule(service, lambda run: 1 / (run.attempt - 1))
     turns(service, clock, 45)
     page = client.get("/task?id=t")
@@ -157,6 +158,58 @@ def test_every_row_of_the_history_opens_its_attempt(service, clock, client, monk
         page = client.get(older)
     oldest = text_of(client.get(links(page, "at=2031-05-01T13:02:00Z&page=")[0]))
     assert "replayed" in oldest and "Attempt 2" in oldest and "ZeroDivisionError" in oldest
+
+
+@sqlite
+def test_a_slice_from_before_a_long_outage_has_its_attempts(service, clock, client, monkeypatch):
+    monkeypatch.setattr("taskservice.dashboard.slice_search._PATIENCE", 60)
+    schedule(service, lambda run: (run.time_slice > at("13:02") or run.attempt == 1) and 1 / 0)
+    turns(service, clock, 300)
+    page = text_of(client.get("/slice?id=t&at=2031-05-01T13:02Z"))
+    assert "replayed" in page and "Started 2031-05-01 13:02:22" in page and "ZeroDivisionError" in page
+    assert "expired" not in page and "being searched" not in page
+
+
+@sqlite
+def test_a_search_that_takes_long_goes_on_with_each_update(service, clock, client, monkeypatch):
+    monkeypatch.setattr("taskservice.dashboard.slice_search._PATIENCE", 0)
+    schedule(service, lambda run: 1 / (run.attempt - 1))
+    turns(service, clock, 6)
+    pages = [text_of(client.get("/slice?id=t&at=2031-05-01T13:02Z")) for _ in range(12)]
+    assert "being searched" in pages[0] and "Attempt" not in pages[0]
+    assert "being searched" not in pages[-1] and pages[-1].count("Attempt ") == 2
+    monkeypatch.setattr("taskservice.dashboard.slice_search._PATIENCE", 60)
+    service.backfill("t", at("13:02"), at("13:02"))
+    turns(service, clock, 3)
+    assert text_of(client.get("/slice?id=t&at=2031-05-01T13:02Z")).count("Attempt ") == 4
+
+
+@sqlite
+def test_a_slice_that_counts_from_1_again_says_why(service, clock, client):
+    broken = [True]
+    schedule(service, lambda run: run.task.id == "t" and broken and 1 / 0, max_attempts=1)
+    service.schedule_task(START, Task("work", id="sum", interval=60, after=["t"])).run()
+    turns(service, clock, 1)
+    broken.clear()
+    service.retry("t")
+    turns(service, clock, 2)
+    service.backfill("t", at("13:02"), at("13:02"))
+    turns(service, clock, 2)
+
+    def cards(id):
+        return re.findall(r"Attempt 1 . (.*?) Node", text_of(client.get(f"/slice?id={id}&at=2031-05-01T13:02Z")))
+
+    assert cards("t") == ["succeeded backfill", "succeeded retried from the failed list", "failed"]
+    assert cards("sum") == ["succeeded refresh, because an input changed", "succeeded"]
+
+
+@sqlite
+def test_go_to_slice_says_when_it_opens_another_time(service, clock, client):
+    schedule(service)
+    turns(service, clock, 3)
+    assert "no slice at 2031-05-01 13:02:10 UTC. This is the next." in text_of(client.get("/go?task=t&time=13:02:10"))
+    assert "no slice at 2031-05-01 09:00:00 UTC. This is its first." in text_of(client.get("/go?task=t&time=09:00"))
+    assert "no slice" not in text_of(client.get("/go?task=t&time=13:03"))
 
 
 @sqlite

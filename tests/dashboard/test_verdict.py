@@ -16,7 +16,7 @@ def test_slices_that_catch_up_skipped_count_until_they_are_backfilled(service, c
     clock.advance(timedelta(hours=13))
     service.tick()
     overview = client.get("/")
-    assert "Some work was skipped 12 slices skipped by catch_up" in text_of(overview)
+    assert "Some work was skipped 12 slices skipped and not backfilled" in text_of(overview)
     assert row_ids(client.get(links(overview, "which=skipped")[0])) == ["t"]
     for _ in range(26):
         clock.advance(3600)

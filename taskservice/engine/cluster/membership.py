@@ -9,13 +9,16 @@ from msgspec import Struct, field
 
 from ...model.codec import VERSION
 from ...stores.protocols import Coordination, Share
-from ...timing.times import SECOND
+from ...timing.times import HOUR, SECOND
 from ..calls import PASSED, Claim
 from ..context import NodeContext, Periodic
 from .stats import NodeStats
 
 LEASES_SHOWN = 100
 _MISSED_BEATS = 3
+# A node that shuts down withdraws its heartbeat. That of any other stays this long after it has expired, as its trace.
+_SILENT_KEPT_FOR = 24 * HOUR
+_MOST_SILENT = 10
 
 
 class NodeReport(Struct):
@@ -42,11 +45,23 @@ class NodeReport(Struct):
 
 
 def read_reports(store: Coordination, now: int) -> list[NodeReport]:
+    """Those of live nodes."""
+    return split_reports(read_all_reports(store), now)[0]
+
+
+def read_all_reports(store: Coordination) -> list[NodeReport]:
     reports = []
     for data in store.node_reports():
         with suppress(msgspec.DecodeError):  # its node writes it anew within a second
             reports.append(msgspec.json.decode(data, type=NodeReport))
-    return sorted((report for report in reports if report.expiry > now), key=lambda report: report.node)
+    return reports
+
+
+def split_reports(reports: list[NodeReport], now: int) -> tuple[list[NodeReport], list[NodeReport]]:
+    """Those of live nodes by name, and those of the nodes that last fell silent, newest first."""
+    live = sorted((report for report in reports if report.expiry > now), key=lambda report: report.node)
+    silent = [report for report in reports if now - _SILENT_KEPT_FOR < report.expiry <= now]
+    return live, sorted(silent, key=lambda report: -report.seen)[:_MOST_SILENT]
 
 
 class Membership:
@@ -62,6 +77,7 @@ class Membership:
         self.alive_until = PASSED  # until then, no node takes its last heartbeat for expired
         self.heartbeats = Periodic(context.clock, self._period)
         self.moved: dict[str, dict[str, int]] = {}
+        self._has_trimmed = False
 
     def publish(self, held: Iterable[Claim] = (), problems: Iterable[str] = ()) -> None:
         context, now, monotonic = self._context, self._context.clock.micros(), self._context.clock.monotonic()
@@ -86,7 +102,7 @@ class Membership:
             problems=list(problems),
             pauses={name: pause.serial for name, pause in self.reported_pauses.items()},
         )
-        context.store.report_node(context.node, msgspec.json.encode(report), report.expiry)
+        context.store.report_node(context.node, msgspec.json.encode(report), report.expiry + _SILENT_KEPT_FOR)
         self.reported_queues = frozenset(report.queues)
         self.alive_until = context.deadline(report.expiry, now, monotonic)
 
@@ -96,7 +112,16 @@ class Membership:
         self.heartbeats.done()
 
     def refresh(self) -> None:
-        self.reports, self._sharers = read_reports(self._context.store, self._context.clock.micros()), {}
+        store, now = self._context.store, self._context.clock.micros()
+        reports = read_all_reports(store)
+        live, silent = split_reports(reports, now)
+        self.reports, self._sharers = live, {}
+        if not self._has_trimmed:
+            # Every node reads every heartbeat each second, so a crash loop must not pile them up. Once for each start
+            # is enough, and a node whose clock is ahead then does not keep withdrawing those of live nodes.
+            self._has_trimmed = True
+            for name in sorted({report.node for report in reports} - {report.node for report in (*live, *silent)}):
+                store.report_node(name, None, 0)
 
     def leave(self) -> None:
         self._context.store.report_node(self._context.node, None, 0)
