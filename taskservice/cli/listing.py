@@ -31,6 +31,7 @@ _FAULT_SEARCH = 50
 class Which(StrEnum):
     live = "live"
     owing = "owing"
+    skipped = "skipped"
     ended = "ended"
     corrupt = "corrupt"
     waiting = "waiting"
@@ -46,7 +47,8 @@ def list_tasks(
         typer.Argument(
             case_sensitive=False,
             metavar="WHICH",
-            help="Recurring tasks: live, owing, ended. Jobs: waiting, active, completed, failed, cancelled; corrupt.",
+            help="Recurring tasks: live, owing, skipped, ended. "
+            "Jobs: waiting, active, completed, failed, cancelled; corrupt.",
         ),
     ] = Which.live,
     queue: QueueFilter = None,

@@ -81,6 +81,7 @@ def create_app(service: TaskService, *, token: str | None = None, read_only: boo
     )
     app.state.read_only, app.state.has_token = read_only, sign_in is not None
     app.state.payload_example = '{"customer": 42}'
+    app.state.service = service
     app.state.clock = lambda: to_datetime(operations(service).now())
     return app
 

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from ..api.views import Page, TaskState, late_spans
+from ..api.views import Page, TaskState
 from ..model.record import Record
 from ..repository.filters import Filter, checked_filter
 from ..service import Operations
-from .survey import skipped
+from ..service.accounts import Account
 
 JOB_FILTERS = ("q", "handler", "group", "error")
 _NAMED_ELSEWHERE = 3
 # Tabs that narrow the live tasks, and have no listing of their own.
 NARROWED: dict[str, Callable[[Record, int], object]] = {
-    "late": late_spans,
-    "skipped": lambda record, _: skipped(record),
+    "late": lambda record, now: Account(record, now).late,
     "paused": lambda record, _: record.paused,
 }
 

@@ -10,7 +10,7 @@ from ..engine.explaining.failures import is_failing
 from ..model import links, runs
 from ..model.record import Record
 from ..service import Operations
-from ..service.behind import overdue_spans
+from ..service.accounts import Account
 from .labels import labels
 
 # By what needs attention first, each with the style that it is drawn in.
@@ -68,7 +68,7 @@ def state_of(record: Record | None, now: int) -> str:
         return record.status
     if any(span.kind == "failed" for span in record.spans):
         return "failed"
-    owed = overdue_spans(record, now)
+    owed = Account(record, now).owed
     states = (
         ("failing", is_failing(record)),
         ("late", late_spans(record, now)),

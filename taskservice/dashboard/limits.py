@@ -11,7 +11,8 @@ from ..model.record import OWING, RECURRING, Record, job_listing
 from ..presenting.wording import counted, duration
 from ..repository.permits import limits_of, permits_in_use
 from ..repository.queues import Settings
-from ..service.behind import every_task, overdue_spans
+from ..service.accounts import Account
+from ..service.behind import every_task
 from ..stores.protocols import Store
 from ..timing.times import to_timedelta
 
@@ -96,7 +97,7 @@ def _due_slices(record: Record, now: int) -> int:
     if record.paused or record.status != "live":
         return 0
     has_turn = record.lease is None and record.wake is not None and record.wake <= now
-    spans = [span for span in overdue_spans(record, now) if not span.held and span.due <= now]
+    spans = [span for span in Account(record, now).owed if not span.held and span.due <= now]
     return sum(slice_count(span) or 1 for span in spans if span.kind != "owed" or has_turn)
 
 

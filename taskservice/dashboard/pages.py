@@ -15,7 +15,6 @@ from ..api.views import Page, TaskState
 from ..model.spans import FOREVER
 from ..presenting.cached_read import CachedRead
 from ..service import TaskService, operations
-from ..service.monitor import node_info
 from ..service.reader import is_among
 from ..timing.times import to_datetime, to_timedelta
 from .finding import JOB_FILTERS, NARROWED, TaskSearch, job_filter, matches_elsewhere, page_with_rows
@@ -180,10 +179,6 @@ class Pages:
             is_unknown_queue=queue is not None and not listing and queue not in ops.queue_names(),
             stopped_early=stopped_early,
         )
-
-    def nodes(self, request: Request) -> Response:
-        nodes = [(node_info(report), report.stats) for report in operations(self._service).reports()]
-        return render(request, "nodes.html", nodes=nodes)
 
     def _groups_of(self, queue: str) -> CachedRead[Groups]:
         ops = operations(self._service)

@@ -78,6 +78,7 @@ def render(request: Request, template: str, status_code: int = 200, **values: An
         "was_posted": request.method == "POST",
         "here": here(request),
         "notice": notice,
+        "payload_example": state.payload_example,
         "read_only": state.read_only,
         "can_sign_out": state.has_token,
     }

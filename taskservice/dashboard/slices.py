@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import islice, takewhile, zip_longest
 
+from ..api.ranges import SliceRange, slice_range
 from ..api.views import HistoryEntry, TaskState, history_entry, late_spans, task_state
 from ..model.record import Chunk, Entry, Record
 from ..model.runs import FAILED_FOR_GOOD
@@ -42,7 +43,7 @@ class Row:
     # These count all of the task's slices, however old.
     owed: int = 0
     failed: int = 0
-    skipped: int = 0
+    skipped: tuple[SliceRange, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Slices:
             if record.is_job or record.status == "corrupt":
                 return Row(state, [])
             account = Account(record, now)
-            counts = map(at_least, (account.owed, account.failed, account.skipped))
+            counts = at_least(account.owed), at_least(account.failed), tuple(map(slice_range, account.skipped))
             return Row(task_state(record, now, [], state.orphaned, ON_TIME), self._cells(record, width, now), *counts)
 
         # Each chunk of a task's history names the one before it, so reads are serial within a row. Overlap the rows.

@@ -49,10 +49,6 @@ class Survey:
         return status, RankedFindings(**vars(found), ranks=ranks)
 
 
-def skipped(record: Record) -> list[Span]:
-    return Account(record, record.rev).skipped
-
-
 def _rank(record: Record, now: int) -> Rank | None:
     account = Account(record, now)
     trouble = [*account.owed, *account.failed, *skipped_lately(record, now)]

@@ -4,16 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from ..engine.cluster.membership import LEASES_SHOWN, NodeReport
 from ..model.record import RECURRING, Record
-from ..model.spans import Span
 from ..repository.paging import walk_listing
 from ..repository.pipelines import read_many
 from ..stores.candidates import Candidate
 from ..stores.protocols import Store
-from .accounts import ON_TIME, Account
-
-
-def overdue_spans(record: Record, now: int) -> list[Span]:
-    return Account(record, now).owed
+from .accounts import ON_TIME
 
 
 def could_be_any(oldest: Iterable[Candidate | None], reports: list[NodeReport], now: int) -> bool:

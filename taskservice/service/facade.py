@@ -550,7 +550,7 @@ class TaskService:
     @_entry_point
     def tasks(
         self,
-        which: Literal["live", "owing", "ended", "corrupt"] = "live",
+        which: Literal["live", "owing", "skipped", "ended", "corrupt"] = "live",
         *,
         prefix: str = "",
         group: str | None = None,
@@ -560,6 +560,7 @@ class TaskService:
         """A page of recurring tasks by id: "live" (the default), or "owing", with owed or failed slices.
 
         "ended" lists by time, so `prefix` does not apply to it; "corrupt" lists quarantined rows.
+        "skipped" lists live and completed tasks with slices that were skipped and not backfilled, and has no `prefix`.
         `page_size` is at most 1,000, and `token` is a page's `next` or `previous`. `group` filters as in `jobs`.
         """
         return self._parts.reader.tasks(which, prefix, page_size, token, checked_filter(None, group, None))
@@ -620,7 +621,7 @@ class TaskService:
 
     @_entry_point
     def explain(self, id: str, time_slice: datetime | None = None) -> Explanation:
-        """Why a job or a slice has not run. By default it is about the oldest slice that is owed, or else the next.
+        """Why a job or a slice has not run. By default it is about the oldest owed slice, a failed one or the next.
 
         An unknown id is explained too. A time that is not one of the task's slices raises `ValueError`.
         """

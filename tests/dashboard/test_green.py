@@ -9,7 +9,6 @@ import pytest
 from taskservice import Task
 from taskservice.api.run import PayloadMisfit
 from taskservice.cli import main
-from taskservice.dashboard.slices import Slices
 from taskservice.service.operations import Operations
 from tests.dashboard.support import cells, row_ids, text_of, turns
 from tests.support import START, at, on
@@ -55,7 +54,7 @@ def handler(service):
     service.handler("work")(lambda run: None)
 
 
-def test_a_task_that_completes_with_skipped_slices_is_not_green(service, clock, client, verdict, status):
+def test_a_task_that_completes_with_skipped_slices_is_not_green(service, clock, client, verdict, status, url, capsys):
     schedule(service, "other", cron="0 0 1 1 *")
     schedule(service, interval=60, until=at("13:06"), catch_up="latest")
     clock.advance(timedelta(days=3))
@@ -63,14 +62,17 @@ def test_a_task_that_completes_with_skipped_slices_is_not_green(service, clock, 
     assert service.get("t").status == "completed"
     assert verdict() == ("owed", "Some work was skipped", "4 slices skipped and not backfilled")
     assert row_ids(client.get("/")) == ["t", "other"] and "All is well" not in status()
-    assert [state.id for state in service.tasks("skipped")] == ["t"]
+    assert [state.id for state in service.tasks("skipped")] == row_ids(client.get("/tasks?which=skipped")) == ["t"]
+    with pytest.raises(SystemExit, match="0"):
+        main(["list", "skipped", "--json", "--url", url])
+    assert [item["id"] for item in json.loads(capsys.readouterr().out)["items"]] == ["t"]
     service.backfill("t", at("13:02"), at("13:05"))
     service.tick()
     assert verdict() == ("succeeded", ALL_RAN) and "All is well" in status()
     assert not service.tasks("skipped")
 
 
-def test_a_pause_is_amber_from_its_first_skipped_slice_for_as_long_as_it_lasts(service, clock, verdict):
+def test_a_pause_is_amber_from_its_first_skipped_slice_for_as_long_as_it_lasts(service, clock, client, verdict):
     for id in "ab":
         schedule(service, id, interval=10)
         service.pause(id)
@@ -82,6 +84,7 @@ def test_a_pause_is_amber_from_its_first_skipped_slice_for_as_long_as_it_lasts(s
         found = f"{skipped} slices skipped and not backfilled"
         assert verdict() == ("owed", "Some work was skipped", found, "2 tasks paused")
         assert [state.id for state in service.tasks("skipped")] == ["a", "b"]
+        assert row_ids(client.get("/tasks?which=skipped")) == ["a", "b"]
     for id in "ab":
         service.cancel(id)
     assert verdict() == ("succeeded", ALL_RAN)
@@ -108,7 +111,7 @@ def test_one_slice_in_six_for_13_hours_is_133_everywhere(service, clock, client,
     overview = client.get("/")
     assert "Skipped slices 133 " in text_of(overview)
     assert "133 slices skipped" in status() and json.loads(status("--json"))["skipped_slices"] == 133
-    assert Slices(service).rows([service.get("t")], 40)[0].skipped == 133
+    assert "133 skipped" in text_of(overview) and "133 skipped" in text_of(client.get("/tasks?which=skipped"))
     report = service.slices("t", START, START + timedelta(minutes=797))
     assert sum(span.count for span in report.ranges["skipped"]) == 133
     assert list(cells(overview).values())[-12:] == (["skipped"] + ["succeeded"] * 5) * 2

@@ -213,7 +213,7 @@ def test_a_caller_that_gains_children_while_the_question_is_open_is_left(service
     question = submit(client, client.get(JOB), "Cancel job")
     service.send("job", "go")
     service.tick()
-    assert "Nothing changed" in text_of(submit(client, question, "Cancel the job"))
+    assert "Nothing has been done yet" in text_of(submit(client, question, "Cancel the job"))
     assert service.counts()["default"]["waiting"] == 3
 
 

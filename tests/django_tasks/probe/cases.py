@@ -431,6 +431,15 @@ class Dashboard(Case):
         sheet = re.search(r'href="(/tasks/static/[^"]+\.css)', staff.get("/tasks/").text)[1]
         self.assertIn("text/css", staff.get(sheet)["content-type"])
 
+    def test_the_payload_that_new_task_suggests_runs(self):
+        root = self.visitor(is_staff=True, is_superuser=True)
+        payload = unescape(re.search(r'name="payload"[^>]* placeholder="([^"]*)"', root.get("/tasks/new").text)[1])
+        form = urlencode({"id": "new", "handler": tasks.echo.module_path, "payload": payload})
+        kind = "application/x-www-form-urlencoded"
+        root.post("/tasks/new", form, content_type=kind, headers={"origin": "http://testserver"})
+        self.service.tick()
+        self.assertEqual(self.service.get("new").status, "completed")
+
     def test_its_address_needs_no_final_slash(self):
         self.assertRedirects(self.visitor(is_staff=True).get("/tasks"), "/tasks/", 301)
 

@@ -68,7 +68,8 @@ def backfill_as_previewed(graph, ids, start, end):
     for id in ids:
         assert graph.service.backfill(id, at(start), at(end))
     tried = graph.tick()
-    assert {id: total_slices(spans) for id, spans in preview.items()} == Counter(
+    assert {id: total_slices(effect.slices) for id, effect in preview.downstream.items()} == Counter(
         run.task.id for run in graph.runs[seen:]
     )
+    assert not any(effect.waiting for effect in preview.downstream.values())
     return tried
