@@ -13,9 +13,10 @@ from .api.steps import Step, StepFailed
 from .api.task import Task
 from .api.views import Health, HistoryEntry, LeaseInfo, NodeInfo, Page, QueueStatus, RunProgress, Status, TaskState
 from .errors import LeaseLost, SchemaError, ServiceClosed, StoreError, TaskServiceError, UnknownTask
-from .service import TaskService
+from .service import Blueprint, TaskService
 
 __all__ = [
+    "Blueprint",
     "Cron",
     "Event",
     "Explanation",

@@ -1,13 +1,16 @@
 """Finding the user's `TaskService` from `module:name`."""
 
 import importlib
+import inspect
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
 
+from ..api.job import Job
 from ..errors import StoreError
 from ..service import TaskService, operations
 
@@ -23,11 +26,27 @@ def load_service(target: str, url: str | None) -> TaskService:
         service: object = reduce(getattr, attribute.split("."), module)
     except AttributeError:
         raise ValueError(f"the module {module.__name__!r} has no {attribute!r}; {_services_in(module)}") from None
+    if callable(service) and not isinstance(service, Job):
+        service = _call_factory(attribute, service)
     if not isinstance(service, TaskService):
         raise ValueError(f"{attribute!r} is a {type(service).__name__}, not a TaskService; {_services_in(module)}")
     own = operations(service).store_description
     if named not in (None, own):
         raise ValueError(f"--url cannot apply: the application chooses its own store, {own}")
+    return service
+
+
+def _call_factory(name: str, factory: Callable[..., object]) -> TaskService:
+    try:
+        service = factory()
+    except StoreError:
+        raise
+    except Exception as error:
+        raise ValueError(f"calling {name}() raised {type(error).__name__}: {error}{_places(error)}") from None
+    if not isinstance(service, TaskService):
+        if inspect.iscoroutine(service):
+            service.close()
+        raise ValueError(f"{name}() returned a {type(service).__name__}; a factory must return a TaskService")
     return service
 
 
@@ -56,4 +75,4 @@ def _places(error: Exception) -> str:
 
 def _services_in(module: ModuleType) -> str:
     names = [f"{module.__name__}:{name}" for name, value in vars(module).items() if isinstance(value, TaskService)]
-    return f"try {' or '.join(names)}" if names else "it defines no TaskService"
+    return f"try {' or '.join(names)}" if names else "it defines no TaskService; name a function that makes one"

@@ -35,7 +35,9 @@ class Level(StrEnum):
 
 
 def run(
-    target: Annotated[str, typer.Argument(metavar="MODULE:SERVICE", help="Where the TaskService is: app:service.")],
+    target: Annotated[
+        str, typer.Argument(metavar="MODULE:SERVICE", help="The TaskService, or a function that makes it: app:service.")
+    ],
     queue: Annotated[list[str] | None, typer.Option("--queue", "-q", help="Serve only this queue. Repeatable.")] = None,
     url: Annotated[str | None, typer.Option(help="The store, for a service that names none.")] = None,
     drain_timeout: Annotated[

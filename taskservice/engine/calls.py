@@ -1,13 +1,14 @@
 """A node's view of its work: a claim is one leased attempt, and a call is one call of a handler."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
+from ..api.current import handler_argument
 from ..api.queues import Queue
-from ..api.run import Inputs
+from ..api.run import Inputs, engine_side
 from ..api.step_runner import StepRunner
 from ..errors import LeaseLost
 from ..model import checkpoints
@@ -83,6 +84,7 @@ class Claim(msgspec.Struct, eq=False, gc=False):
     progress: Progress | None = None
     checkpoint: bytes | None = None  # the last that this run has stored
     stepper: StepRunner | None = None  # once the handler has used steps
+    made_due: list[str] | None = None  # the jobs that the handler has enqueued or signalled, for `tick()`
     steps_in_transaction: frozenset[int] = frozenset()  # those that have called `succeed_in` and not ended
 
     def __post_init__(self) -> None:
@@ -94,6 +96,11 @@ class Claim(msgspec.Struct, eq=False, gc=False):
         """Take a record in which the lease is still this one. Several threads write it, so it may be an older one."""
         if record.rev > self.record.rev:
             self.record = record
+
+    def note_made_due(self, ids: Iterable[str]) -> None:
+        if self.made_due is None:
+            self.made_due = []
+        self.made_due += ids
 
     def is_stopping(self) -> bool:
         return self.channel is not None and self.channel.stopping
@@ -136,6 +143,14 @@ class Claim(msgspec.Struct, eq=False, gc=False):
 
 class TypedClaim(Claim, gc=True):
     """Its payload is the user's object, which a handler may make refer to the run. That cycle must be collectable."""
+
+
+def note_made_due(id: str) -> None:
+    """It does nothing outside a handler."""
+    if (argument := handler_argument.get()) is not None:
+        claim = engine_side(argument[0] if isinstance(argument, list) else argument)
+        assert isinstance(claim, Claim)
+        claim.note_made_due([id])
 
 
 def claim_type(queue: Queue) -> type[Claim]:

@@ -20,6 +20,10 @@ POLL = 0.05
 VISITING_TIME = 0.1
 
 
+def _no_service(*_: object, **__: object) -> None:
+    raise RuntimeError("this node has no service")
+
+
 class Event(Protocol):
     """A `threading.Event`, or its twin for simulated threads."""
 
@@ -49,6 +53,7 @@ class NodeContext:
     # No call starts after this, unless the pauses have been read again: `pause_queue` waits out a silent node so.
     pauses_valid: Deadline = NEVER
     stats: NodeStats = field(default_factory=NodeStats)
+    enqueue: Callable[..., Any] = _no_service  # the service's, for the jobs of blueprints
     on_enqueued: Callable[[set[str]], None] = lambda _queues: None  # a run has added children to these queues
     new_event: Callable[[], Event] = lambda: threading.Event()  # looked up late, because gevent may yet patch it
 

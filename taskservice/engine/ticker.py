@@ -109,6 +109,9 @@ class Ticker:
         give_up_at = clock.monotonic() + self._context.lease / SECOND
         with self.node_lock:
             self._finish_writes()  # what a handler has just enqueued may be due too
+            if made_due := self._pool.take_made_due():
+                node.claimer.horizon.admit(made_due)
+                node.claimer.poller.forget_refusals()
             node.claimer.poller.hurry()
             while not self._pool.unstarted:
                 node.trouble = None
@@ -180,7 +183,13 @@ class _InlinePool(Pool):
         self._ended = threading.Condition()
         self._order: deque[Call] = deque()
         self._running: set[Call] = set()
+        self._made_due: list[str] = []
         self.runs = 0
+
+    def take_made_due(self) -> list[str]:
+        with self._ended:
+            made_due, self._made_due = self._made_due, []
+        return made_due
 
     def dispatch(self, calls: list[Call]) -> None:
         self._order.extend(calls)
@@ -212,6 +221,7 @@ class _InlinePool(Pool):
     def on_ended(self, call: Call) -> None:
         with self._ended:
             super().on_ended(call)
+            self._made_due += (id for claim in call.claims for id in claim.made_due or ())
             self.runs += sum(report.kind != "unstarted" for report in call.reports)
             self._running.discard(call)
             self._ended.notify_all()

@@ -27,12 +27,15 @@ RECURRING, OWING, ENDED, CORRUPT = "recurring", "owing", "ended", "corrupt"
 MARKERS = "markers"  # by when each was last asked for
 
 
-class Backoff(Struct, frozen=True, array_like=True, gc=False):
+class Backoff(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     times: int
     wait: int
     factor: float
     cap: int
     jitter: float
+    # Exception classes, by module and name. With none in `on`, any is tried again.
+    on: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()
 
 
 class Definition(Struct, frozen=True, omit_defaults=True, gc=False):

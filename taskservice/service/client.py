@@ -9,6 +9,7 @@ from reactivex import Observable
 from ..api.checks import check_flag, check_id
 from ..api.task import Task, given_payload, spec_of
 from ..api.views import TaskState
+from ..engine.calls import note_made_due
 from ..engine.context import NodeContext
 from ..engine.running.tracing import current_trace
 from ..model.ids import Sequencer
@@ -68,6 +69,8 @@ class Client:
             definition = replace(definition, explicit=None)  # a plain handler declares no options
         rank = self._sequencer.next(self._context.clock.micros())
         id = task.id or self._sequencer.job_id(rank)
+        if definition.schedule is None:
+            note_made_due(id)
         request = Request(
             id,
             task.queue,

@@ -1,23 +1,20 @@
-"""`TaskService`: every public method with its documentation. The work is done by `Components`."""
+"""`TaskService`: every public method with its documentation, but for those in `declarations.py`.
+
+The work is done by `Components`.
+"""
 
 from asyncio import AbstractEventLoop
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import datetime, time, timedelta, tzinfo
-from functools import wraps
-from typing import Any, Literal, Never, ParamSpec, Self, TypeVar, Unpack, overload
+from datetime import datetime, timedelta, tzinfo
+from functools import cached_property, wraps
+from typing import Any, Literal, ParamSpec, Self, TypeVar, overload
 
 from reactivex import Observable
 
-from ..api import cron_shorthands as shorthands
 from ..api.checks import check_count
 from ..api.events import Event
 from ..api.explanations import Explanation, SliceReport
-from ..api.job import Job
-from ..api.options import JobOptions, ScheduleOptions
-from ..api.queues import ErrorHook, configured_queue
-from ..api.rate import Rate
-from ..api.retry import Retry
 from ..api.steps import Step
 from ..api.task import Task
 from ..api.views import Health, HistoryEntry, JobStatus, Page, Status, TaskState
@@ -31,16 +28,16 @@ from ..timing.clock import Clock
 from ..timing.times import SECOND, Duration, duration_micros, optional_micros, to_micros
 from ..timing.zones import zone_name
 from .admin import Progress
+from .aio import AsyncService
 from .components import Components
+from .declarations import Declaration, Declarations
 from .monitor import STALLED_AFTER
 from .operations import Operations
-from .registry import Decorator, JobDecorator
 
 _LEAST_LEASE = SECOND // 2
 
 P = ParamSpec("P")
 T = TypeVar("T")
-H = TypeVar("H", bound=Callable[..., Iterator[object] | AsyncIterator[object]])
 
 
 def _entry_point(method: Callable[P, T]) -> Callable[P, T]:
@@ -58,7 +55,7 @@ def _entry_point(method: Callable[P, T]) -> Callable[P, T]:
     return counted
 
 
-class TaskService:
+class TaskService(Declarations):
     """Schedules tasks and, after `start()`, runs them.
 
     It connects on first use. Threads may share it, and it may be used after a fork.
@@ -98,6 +95,13 @@ class TaskService:
         zone = zone_name(tz)
         store = open_store(url, store_options, clock, retention_micros or DEFAULT_RETENTION)
         self._parts = Components(store, clock, workers, lease_micros, retention_micros, zone)
+        self._parts.context.enqueue = self.enqueue
+        super().__init__()
+
+    @cached_property
+    def aio(self) -> AsyncService:
+        """Each method that waits for the store, as a coroutine with the same arguments: `await service.aio.get(id)`."""
+        return AsyncService(self)
 
     # Being a node
 
@@ -117,7 +121,7 @@ class TaskService:
 
         `queues` names those to serve. Default: "default", and those that this service configures or adds work to.
         The threads do not keep the process alive. `loop` is the application's event loop, to run async handlers on
-        in place of the node's own. Then end with `await asyncio.to_thread(service.shutdown)`, while it still runs.
+        in place of the node's own. Then end with `await service.aio.shutdown()`, while it still runs.
 
         If the store must be migrated and nodes of an earlier release are alive, the node waits until they have stopped.
         """
@@ -156,164 +160,6 @@ class TaskService:
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()
-
-    # Handlers, queues and declared schedules
-
-    def handler(self, name: str) -> Decorator:
-        """Register a function, plain or async, that takes a `Run` (in a queue with batches, a list of them).
-
-        Tasks are stored with the name, so renaming it strands them. A job's return value is kept as its result.
-        """
-        return self._parts.registry.handler(name)
-
-    @overload
-    def job(self, function: Callable[P, T], /) -> Job[P, T]: ...
-
-    @overload
-    def job(
-        self, /, *, name: str | None = None, aliases: Iterable[str] = (), **options: Unpack[JobOptions]
-    ) -> JobDecorator: ...
-
-    def job(
-        self,
-        function: Any = None,
-        /,
-        *,
-        name: str | None = None,
-        aliases: Iterable[str] = (),
-        **options: Unpack[JobOptions],
-    ) -> Any:
-        """Make a function, plain or async, a `Job`, with `.enqueue(*args, **kwargs)`. The parentheses are optional.
-
-        Args:
-            function: What is decorated.
-            name: Stored jobs go by this. Default: the function's module and name, so moving or renaming it strands
-                them, and a script that is run directly has the module `__main__`.
-            aliases: Earlier names, whose stored jobs it also runs. Default: none.
-            options: Those of `Task`, apart from `payload`.
-        """
-        register = self._parts.registry.job(name, aliases, options, self.enqueue)
-        return register if function is None else register(function)
-
-    def around(self, middleware: H) -> H:
-        """Register middleware: a generator function, plain or async, that takes the `Run` and yields once.
-
-        The handler runs at the `yield`, where its exception is raised too. Catching that does not make the run succeed.
-        The first to be registered is outermost. In a queue with batches it gets the list of runs.
-        """
-        self._parts.registry.add_middleware(middleware)
-        return middleware
-
-    def lifespan(self, function: H) -> H:
-        """Register a generator function, plain or async, that yields once: for pools and clients.
-
-        The node runs at the `yield`, and so does each worker process. An async one shares the handlers' event loop.
-        If it raises first, `start()` or `tick()` does. Register it before `start()`.
-        """
-        if self._parts.runner.background is not None:
-            raise RuntimeError("the node has already started: register a lifespan before start()")
-        self._parts.registry.add_lifespan(function)
-        return function
-
-    @_entry_point
-    def queue(
-        self,
-        name: str,
-        *,
-        retry: Retry | None = None,
-        max_concurrency: int | None = None,
-        batch_size: int | None = None,
-        batch_wait: Duration | None = None,
-        payload_type: Any = None,
-        on_error: ErrorHook | None = None,
-        executor: Literal["thread", "process"] = "thread",
-        version: int = 0,
-        workers: int | None = None,
-        rate_limit: Rate | None = None,
-        group_concurrency: int | None = None,
-        group_rate: Rate | None = None,
-    ) -> None:
-        """Configure a queue and serve it. A second call replaces all the settings of the first.
-
-        A node stores `retry`, the limits and the batch settings when it starts, and all nodes then obey them.
-        They outlast the code: to undo them, call `queue(name)` without them.
-
-        Args:
-            name: 1 to 200 printable characters.
-            retry: The policy for jobs that have none of their own. Default `Retry()`.
-            max_concurrency: The most handler calls at once in the whole cluster. Default: no limit.
-            batch_size: Call handlers with a list of this many runs, up to 10,000. Default: one run, not in a list.
-            batch_wait: Run a shorter batch once its oldest job has been due this long. By default it waits for ever.
-            payload_type: A type that msgspec decodes. Payloads are checked against it, and arrive as it.
-            on_error: A plain function of `(run, error)`, called on its own thread once a failure is stored. For a
-                job's last failure it is called at least once: if the node dies first, another calls it again.
-            executor: "thread", the default, or "process", for handlers that need a core or may have to be killed.
-            version: Settings with a lower version do not replace these. Default 0, so the last node to start wins.
-            workers: The queue's own handler calls at once on each node, 1 to 2,000, beside the service's `workers`.
-                Default: it shares those.
-            rate_limit: A `Rate` of starts for the whole cluster. Default: none. A retry is a start; a batch is one.
-            group_concurrency: The most runs at once for each `Task(group=)`. Default: no limit. With 1, a group's jobs
-                start in order, but one that waits for a retry lets the next go. Not together with `batch_size`.
-            group_rate: A `Rate` of starts for each group. Default: none. Not together with `batch_size`.
-        """
-        queue = configured_queue(
-            name,
-            retry=retry,
-            max_concurrency=max_concurrency,
-            batch_size=batch_size,
-            batch_wait=batch_wait,
-            payload_type=payload_type,
-            on_error=on_error,
-            executor=executor,
-            version=version,
-            workers=workers,
-            rate_limit=rate_limit,
-            group_concurrency=group_concurrency,
-            group_rate=group_rate,
-        )
-        self._parts.registry.add_queue(queue)
-
-    def every(self, interval: Duration, **options: Unpack[ScheduleOptions]) -> Decorator:
-        """Register a handler and declare that it runs at each interval, counted from the Unix epoch.
-
-        `options` are those of `Task`. The id, which also names the handler, defaults to the function's name.
-        The schedule is stored by `start()` or the first `tick()`. Deleting the code does not cancel it: see `prune`.
-        """
-        return self._declare(interval=interval, **options)
-
-    def cron(self, expr: str, **options: Unpack[ScheduleOptions]) -> Decorator:
-        """Like `every`, for a cron expression. After downtime only the latest slice runs, unless `catch_up` says so."""
-        return self._declare(cron=expr, **options)
-
-    def hourly(self, *stray: Never, **options: Unpack[ScheduleOptions]) -> Decorator:
-        """`cron`, on the hour. It needs its parentheses."""
-        shorthands.refuse_arguments(stray, "hourly")
-        return self.hourly_at(0, **options)
-
-    def hourly_at(self, minute: int, **options: Unpack[ScheduleOptions]) -> Decorator:
-        """`cron`, at that minute (0 to 59) of each hour."""
-        return self.cron(shorthands.hourly(minute), **options)
-
-    def daily(self, *stray: Never, **options: Unpack[ScheduleOptions]) -> Decorator:
-        """`cron`, at midnight in `tz=`, which defaults to the service's zone. It needs its parentheses."""
-        shorthands.refuse_arguments(stray, "daily")
-        return self.daily_at("00:00", **options)
-
-    def daily_at(self, at: str | time, **options: Unpack[ScheduleOptions]) -> Decorator:
-        """`cron`, each day at "09:00", "9am" or a `datetime.time`. Give the zone as `tz=`."""
-        return self.cron(shorthands.weekly("*", at), **options)
-
-    def weekdays_at(self, at: str | time, **options: Unpack[ScheduleOptions]) -> Decorator:
-        """`daily_at`, from Monday to Friday. Monday's window starts on Friday."""
-        return self.cron(shorthands.weekly("mon-fri", at), **options)
-
-    def weekly_on(self, day: str, at: str | time = "00:00", **options: Unpack[ScheduleOptions]) -> Decorator:
-        """`daily_at`, on one day of the week: "monday" or "mon". At midnight by default."""
-        return self.cron(shorthands.weekly(shorthands.weekday(day), at), **options)
-
-    def monthly_on(self, day: int | str, at: str | time = "00:00", **options: Unpack[ScheduleOptions]) -> Decorator:
-        """`daily_at`, on day 1 to 31 or on "last". Months that lack the day are passed over."""
-        return self.cron(shorthands.monthly(day, at), **options)
 
     # Scheduling
 
@@ -640,8 +486,14 @@ class TaskService:
         """
         return self._parts.monitor.health(stalled_after)
 
-    def _declare(self, **options: Any) -> Decorator:
-        return self._parts.registry.schedule(options, lambda task: self._parts.runner.declare(task))
+    @_entry_point
+    def _apply(self, declaration: Declaration) -> None:
+        # A blueprint outlives the services that have included it, and may still gain declarations.
+        if not self._parts.connection.closed:
+            declaration(self._parts)
+
+    def _enqueue(self, task: Task, **options: Any) -> Observable[Task | None]:
+        return self.enqueue(task, **options)
 
 
 def operations(service: TaskService) -> Operations:

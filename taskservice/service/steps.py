@@ -8,6 +8,7 @@ from ..api.checks import check_count, check_id, check_name, encode_json
 from ..api.steps import Step, step_view
 from ..api.views import Page
 from ..api.waits import job_wait
+from ..engine.calls import note_made_due
 from ..errors import StoreError, UnknownTask, did_you_mean
 from ..model import journals, step_edits
 from ..model.record import Record
@@ -64,6 +65,7 @@ class StepService:
         checked = _checked(id, signal, value, key)
         self._finish_writes()
         job, delivery = self._send(self._connection.store, *checked)
+        note_made_due(job.id)
         self._on_changed({job.queue})
         return delivery
 

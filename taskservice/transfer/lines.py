@@ -131,7 +131,8 @@ def _check_settings(name: str, settings: Settings) -> None:
         raise ValueError("a queue's name has spaces around it")
     rates = [part for rate in (settings.rate_limit, settings.group_rate) if rate for part in (rate.starts, rate.per)]
     counts = settings.max_concurrency, settings.batch_size, settings.workers, settings.group_concurrency, *rates
-    amounts = *msgspec.structs.astuple(settings.retry), settings.batch_wait or 0, settings.version
+    retry = settings.retry
+    amounts = retry.times, retry.wait, retry.factor, retry.cap, retry.jitter, settings.batch_wait or 0, settings.version
     if any(count is not None and count < 1 for count in counts) or not all(0 <= amount < 2**63 for amount in amounts):
         raise ValueError(f"a setting of the queue {name!r} is out of range")
 

@@ -152,6 +152,8 @@ SERVICE = "from taskservice import TaskService\ntasks = TaskService('memory://')
         ("", ["mistaken"], "it defines no TaskService"),
         (SERVICE, ["mistaken:service"], "try mistaken:tasks"),
         (SERVICE, ["mistaken:number"], "not a TaskService"),
+        ("def make(): pass", ["mistaken:make"], "make() returned a NoneType"),
+        ("def make(url): pass", ["mistaken:make"], "calling make() raised TypeError"),
         (SERVICE, ["mistaken:tasks", "--url", "sqlite:///other.db"], "--url cannot apply"),
         (SERVICE, ["mistaken:tasks", "--drain-timeout", "soon"], "not a duration"),
         ("\nimport not_installed", ["mistaken"], "mistaken.py:2"),

@@ -55,7 +55,7 @@ def real_signatures():
         elif inspect.isfunction(value.__init__) or issubclass(value, tuple):
             optional.add(signature(name, value))
         for member in members(value) if inspect.isclass(value) else ():
-            if inspect.isroutine(method := getattr(value, member, None)):
+            if inspect.isroutine(method := getattr(value, member, None)) and callable(method):
                 required.add(signature(member, method))
     return required, optional
 

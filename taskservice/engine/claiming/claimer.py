@@ -63,6 +63,7 @@ class Claimer:
             told = deliver(self._context.store, written, self._context.clock.micros(), skip_locked=True)
             self.poller.hurry({record.queue for record in told})
             self.horizon.note_written([*written, *told])
+            self.horizon.admit(record.id for record in told if record.journals)
 
     def next_look(self) -> float:
         """Seconds until there may be something to claim."""

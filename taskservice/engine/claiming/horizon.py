@@ -22,17 +22,24 @@ class Horizon:
     def note_written(self, records: Iterable[Record]) -> None:
         """This node has just written these."""
 
+    def admit(self, ids: Iterable[str]) -> None:
+        """The work of this node's own handlers has just made these tasks due."""
+
     @property
     def is_present(self) -> bool:
         return True
 
 
 class FixedHorizon(Horizon):
-    """The work that was due when this was made, even if a later write has given it a new wake time."""
+    """The work that was due when this was made, even if a later write has given it a new wake time.
+
+    What that work makes due counts too, but not what other processes add meanwhile.
+    """
 
     def __init__(self, clock: Clock) -> None:
         super().__init__(clock)
         self._began = self._due_by = clock.micros()
+        self._admitted: dict[str, int] = {}  # when each was
 
     def due_by(self) -> int:
         return self._due_by
@@ -40,9 +47,13 @@ class FixedHorizon(Horizon):
     def includes(self, record: Record) -> bool:
         if record.wake is None or record.wake <= self._began:
             return True
+        if record.id in self._admitted and not _was_tried(record, self._admitted[record.id]):
+            return True
         if record.definition.after and (record.is_job or not record.spans):
             first = record.current.slice if record.current else record.next
-            return first is not None and first <= self._began and not (record.is_job and self._was_tried(record))
+            return (
+                first is not None and first <= self._began and not (record.is_job and _was_tried(record, self._began))
+            )
         return any(max(span.first, span.due) <= self._began and span.kind != "failed" for span in record.spans)
 
     def note_written(self, records: Iterable[Record]) -> None:
@@ -51,9 +62,15 @@ class FixedHorizon(Horizon):
             if record.wake is not None and self._due_by < record.wake <= now and self.includes(record):
                 self._due_by = record.wake
 
+    def admit(self, ids: Iterable[str]) -> None:
+        if admitted := dict.fromkeys(ids, now := self._clock.micros()):
+            self._admitted |= admitted
+            self._due_by = now
+
     @property
     def is_present(self) -> bool:
         return self._due_by == self._clock.micros()
 
-    def _was_tried(self, job: Record) -> bool:
-        return bool(job.log) and job.log[-1].at >= self._began
+
+def _was_tried(record: Record, since: int) -> bool:
+    return bool(record.log) and record.log[-1].at >= since

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import pkgutil
 import signal
 import sys
@@ -18,18 +19,20 @@ from ...api import conversion
 from ...api.current import handler_argument
 from ...api.payloads import read_payload
 from ...api.run import Run
+from ...api.task import Task
 from ...model.codec import pack
 from ...model.record import Progress
 from ...model.step_edits import StepWrite
 from ...runtime.forks import exit_if_forked
 from ...runtime.greenlets import block_on, start_real_thread
 from ...runtime.signals import let_children_terminate
+from ...stores.transactions import unsupported
 from ...timing.clock import Clock
 from ..calls import Claim, TypedClaim
 from ..steps.passes import Pass
 from ..steps.requests import StepReply, StepRequest
 from ..steps.stepper import Stepper, close_steps, finish_handler
-from . import log_relay, outcomes
+from . import log_relay, node_link, outcomes
 from .lifespans import Lifespans
 from .log_fields import add_run_to_log_records
 from .messages import (
@@ -38,6 +41,7 @@ from .messages import (
     Answer,
     Ask,
     Code,
+    Enqueue,
     Order,
     Poll,
     Receipt,
@@ -71,6 +75,7 @@ class _PipeChannel:
         self._sent: list[tuple[str, int, Progress]] = []
         self.receipts: SimpleQueue[Receipt] = SimpleQueue()
         self.stopping = False
+        self._address: StoreAddress
         self._succeeder: Succeeder
 
     def use_store(self, address: StoreAddress) -> None:
@@ -79,9 +84,10 @@ class _PipeChannel:
         def tell_node(claim: Claim, step: int | None) -> None:
             self.send(Succeeding(claim.record.id, claim.token, step))
 
+        self._address = address
         self._succeeder = Succeeder.in_worker(address, tell_node)
 
-    def send(self, message: Started | Save | Ask | Succeeding | Answer) -> None:
+    def send(self, message: Started | Save | Ask | Enqueue | Succeeding | Answer) -> None:
         with self._sending:
             self._pipe.send_bytes(pack(message))
 
@@ -108,18 +114,30 @@ class _PipeChannel:
         self._request(Save(claim.record.id, claim.token, value))
 
     def ask(self, claim: Claim, request: StepRequest) -> StepReply:
-        reply = self._request(Ask(claim.record.id, claim.token, request))
+        reply = self._request(Ask(claim.record.id, claim.token, request)).reply
         assert reply is not None
         return reply
 
-    def _request(self, message: Save | Ask) -> StepReply | None:
+    def enqueue(self, task: Task, options: dict[str, Any]) -> Task | None:
+        receipt = self._request(Enqueue(pickle.dumps((task, options))))
+        stored: Task | Exception | None = pickle.loads(receipt.enqueued or b"")
+        if isinstance(stored, Exception):
+            raise stored
+        return stored
+
+    def store_url(self) -> str:
+        if self._address.url is None:
+            raise unsupported(self._address.description)
+        return self._address.url
+
+    def _request(self, message: Save | Ask | Enqueue) -> Receipt:
         with self._saving:
             self.send(message)
             receipt = block_on(self.receipts.get)
         if receipt.error is not None:
             name, text = receipt.error
             raise _ERRORS[name](text)
-        return receipt.reply
+        return receipt
 
 
 class _Mutex:
@@ -163,10 +181,12 @@ def serve(pipe: Connection, payload_type: Any, relay: log_relay.Relay | None) ->
 
 def _answer(application: "_Application", channel: _PipeChannel, calls: Calls, busy: threading.Event) -> None:
     for order, claims in iter(lambda: block_on(calls.get), None):
+        node_link.current = channel
         outcome = copy_context().run(application.call, channel, order, claims)
         # This also closes the channel, or a thread that outlives the call would wait for a receipt that never comes.
         outcome = close_steps(claims)[0] or outcome
-        answer = Answer(outcome, any(claim.saw_cancel for claim in claims))
+        node_link.current = None
+        answer = Answer(outcome, any(claim.saw_cancel for claim in claims), claims[0].made_due or [])
         for stream in (sys.stdout, sys.stderr):  # a later kill would lose what is buffered
             with suppress(AttributeError, OSError, ValueError):
                 stream.flush()

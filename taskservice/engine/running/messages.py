@@ -55,10 +55,11 @@ class Poll(msgspec.Struct, tag=True):
 
 
 class Receipt(msgspec.Struct, tag=True):
-    """The node's reply to a `Save` or an `Ask`. If that failed, it has the exception's class name and message."""
+    """The node's reply to a request. If that failed, it has the exception's class name and message."""
 
     error: tuple[str, str] | None = None
     reply: StepReply | None = None
+    enqueued: bytes | None = None  # pickled: the stored task, None, or the exception
 
 
 class Started(msgspec.Struct, tag=True):
@@ -87,6 +88,12 @@ class Ask(msgspec.Struct, tag=True):
     request: StepRequest
 
 
+class Enqueue(msgspec.Struct, tag=True):
+    """A job of a blueprint, for the node's service. The handler waits for the `Receipt`."""
+
+    call: bytes  # the task and the options, pickled
+
+
 class Succeeding(msgspec.Struct, tag=True):
     """The handler has called `run.succeed_in`, for the step with this number or for the run."""
 
@@ -100,7 +107,8 @@ class Answer(msgspec.Struct, tag=True):
 
     outcome: Outcome
     saw_cancel: bool
+    made_due: list[str] = []
 
 
 decode_from_node = msgspec.msgpack.Decoder(Order | Standing | Poll | Receipt).decode
-decode_from_child = msgspec.msgpack.Decoder(Started | Advanced | Save | Ask | Succeeding | Answer).decode
+decode_from_child = msgspec.msgpack.Decoder(Started | Advanced | Save | Ask | Enqueue | Succeeding | Answer).decode

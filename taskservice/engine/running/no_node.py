@@ -78,7 +78,7 @@ class _GivenResults(Rules):
             self._pass.refuse(f"step {waiting.name!r} would wait for ever: give its result in make_run(steps=)")
         return Value(None)
 
-    def _retry_time(self, work: Work, step: StoredStep) -> None:
+    def _retry_time(self, work: Work, step: StoredStep, error: Exception) -> None:
         return None
 
     def _given(self, name: str) -> Value:

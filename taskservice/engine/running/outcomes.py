@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct
 
 from ...api.checks import encode_json
+from ...api.retry import classes_of
 from ...api.run import Fail, PayloadMisfit, Snooze
 from ...model.runs import Ending
 from ...model.step_records import Suspension
@@ -36,6 +37,7 @@ class Outcome(Struct, frozen=True, gc=False):
     result_dropped: str | None = None  # why the result of a success could not be stored
     reason: str | None = None  # why the payload does not fit, or what the run waits for
     suspension: Suspension | None = None
+    classes: list[list[str]] = []  # of what the handler raised, for `Retry(on=, unless=)`
 
 
 SUCCEEDED = Outcome("succeeded")
@@ -78,7 +80,7 @@ def of_error(error: BaseException) -> Outcome:
     if issubclass(kind, Snooze) and isinstance(delay := _attributes(error).get("delay"), timedelta):
         # At least 1, or a tick on a clock that stands still would never end.
         return Outcome("snoozed", delay=max(delay // timedelta(microseconds=1), 1))
-    return Outcome("fatal" if issubclass(kind, Fail) else "failed", describe(error))
+    return Outcome("fatal" if issubclass(kind, Fail) else "failed", describe(error), classes=classes_of(error))
 
 
 def of_misfit(error: BaseException) -> Outcome:

@@ -98,9 +98,14 @@ def _current() -> tuple[Pool, Call] | None:
     return running if running is not None and running[0].runner.pid == os.getpid() else None
 
 
-def is_in_handler_of(context: NodeContext) -> bool:
+def running_context() -> NodeContext | None:
+    """That of the node which is running the calling handler."""
     running = _current()
-    return running is not None and running[0].context is context
+    return None if running is None else running[0].context
+
+
+def is_in_handler_of(context: NodeContext) -> bool:
+    return running_context() is context
 
 
 def give_up_place() -> Callable[[], None]:

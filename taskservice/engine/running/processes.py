@@ -6,6 +6,7 @@ that a handler has started, and leave a worker running if its node is killed.
 
 import multiprocessing
 import os
+import pickle
 import pkgutil
 import signal
 import sys
@@ -33,6 +34,7 @@ from .messages import (
     Answer,
     Ask,
     Code,
+    Enqueue,
     Order,
     Poll,
     Receipt,
@@ -103,6 +105,7 @@ class Processes:
         if self._closed:
             self.close()
         outcome = answer.outcome
+        call.claims[0].note_made_due(answer.made_due)
         if answer.saw_cancel:
             call.abort()
         if outcome.kind == "misfit":
@@ -133,6 +136,15 @@ class Processes:
                 child.kill()
         return _Child(queue)
 
+    def _enqueue(self, claim: Claim, message: Enqueue) -> Receipt:
+        try:
+            task, options = pickle.loads(message.call)
+            stored = self._context.enqueue(task, **options).run()
+        except Exception as error:
+            return Receipt(enqueued=pickle.dumps(error))
+        claim.note_made_due([stored.id] if stored else [])
+        return Receipt(enqueued=pickle.dumps(stored))
+
     def _converse(self, child: _Child, code: Code, call: Call, on_start: Callable[[], None]) -> Answer:
         claims = {(claim.record.id, claim.token): claim for claim in call.valid}
         standing, poll_at = _standing_of(call), float("inf")
@@ -157,6 +169,8 @@ class Processes:
                             claim.steps_in_transaction |= {step}
                     case Save(id, token) | Ask(id, token) as message:
                         child.pipe.send_bytes(pack(_carry_out(claims.get((id, token)), message)))
+                    case Enqueue() as message:
+                        child.pipe.send_bytes(pack(self._enqueue(call.claims[0], message)))
             elif not child.process.is_alive() and not child.pipe.poll():
                 raise EOFError  # a program that it started holds the pipe open
             if call.should_abort():

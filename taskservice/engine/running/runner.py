@@ -9,8 +9,11 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...api.current import handler_argument
 from ...api.queues import Handler
+from ...api.retry import is_retried
 from ...api.run import Fail, Run
 from ...errors import LeaseLost
 from ...model import jobs
@@ -225,7 +228,8 @@ class Runner:
             call.error = (
                 None if outcome.kind == "snoozed" else Fail(outcome.reason) if outcome.kind == "misfit" else error
             )
-            return outcome
+            # A worker process sends its handler's exception as an outcome, so this one says that the process died.
+            return replace(outcome, classes=[]) if call.queue.in_process else outcome
         if result is None:
             return outcomes.SUCCEEDED
         if call.queue.in_process:
@@ -285,9 +289,17 @@ def _report(call: Call, claim: Claim, outcome: Outcome, started: int, duration: 
     if claim.succeeds_itself and outcome.kind == "succeeded":  # refused if its transaction was committed
         outcome = Outcome("failed", f"RuntimeError: {NOT_COMMITTED}")
     kind, error, result, delay = outcome.kind, outcome.error, outcome.result, outcome.delay
+    if kind == "failed" and not _is_retried(call, claim, outcome):
+        kind = "fatal"
     report = Report(claim.token, kind, started, duration, error, result, delay, None, claim.progress, claim.cut_off)
     report.reason, report.result_dropped, report.suspension = outcome.reason, outcome.result_dropped, outcome.suspension
     return report
+
+
+def _is_retried(call: Call, claim: Claim, outcome: Outcome) -> bool:
+    """A queue's policy is for jobs only."""
+    policy = claim.record.definition.retry or (call.queue.retry if claim.record.is_job else None)
+    return policy is None or is_retried(policy, outcome.classes)
 
 
 def _decode_payloads(call: Call) -> None:

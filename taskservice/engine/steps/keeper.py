@@ -99,6 +99,7 @@ class StepKeeper:
             if not children.open_call(store.read([parent.id]).get(parent.id), call.stamp, call.step):
                 written = cancel_calls(store, parent.id, [call], now)[0]
             deliver(store, written, now, skip_locked=True)
+            claim.note_made_due(child.id for child in written)
             context.on_enqueued(queues)
         return Stored(journal.rows)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from ...api.retry import classes_of, is_retried
 from ...api.run import Fail, Snooze
 from ...api.step_results import ResultType, result_type
 from ...api.step_runner import CallChildren, Receive, Sleep, Waiting, Work
@@ -135,7 +136,7 @@ class Rules:
         if isinstance(error, LeaseLost):
             self._pass.end(Outcome("interrupted", outcomes.describe(error)), error)
         step = replace(attempt.step, attempts=attempt.step.attempts + 1, error=outcomes.describe(error))
-        due = None if isinstance(error, Fail) else self._retry_time(attempt.work, step)
+        due = None if isinstance(error, Fail) else self._retry_time(attempt.work, step, error)
         step = self._pass.store_attempt(
             self._ended(step, step.error) if due is None else replace(step, status="waiting", due=due)
         )
@@ -146,15 +147,17 @@ class Rules:
             return self._value_of(step, attempt.result_type)
         return Unfinished(step, error, fails_slice=attempt.work.retry is None and not self._pass.claim.record.is_job)
 
-    def _retry_time(self, work: Work, step: StoredStep) -> int | None:
+    def _retry_time(self, work: Work, step: StoredStep, error: Exception) -> int | None:
         """None if the step is out of attempts."""
         claim, now = self._pass.claim, self._now()
         definition = claim.record.definition
-        if work.retry is None and not claim.record.is_job:
+        policy = work.retry or definition.retry or (self._pass.opened.retry if claim.record.is_job else None)
+        if policy and not is_retried(policy, classes_of(error)):
+            return None
+        if policy is None or (work.retry is None and not claim.record.is_job):
             is_last = definition.max_attempts is not None and claim.attempt.count >= definition.max_attempts
             return None if is_last else 0
-        retry = work.retry or definition.retry or self._pass.opened.retry
-        return now + retry_wait(retry, claim.record.id, step.attempts) if step.attempts <= retry.times else None
+        return now + retry_wait(policy, claim.record.id, step.attempts) if step.attempts <= policy.times else None
 
     def _sleep(self, sleep: Sleep, step: StoredStep) -> Result:
         if step.has_ended:

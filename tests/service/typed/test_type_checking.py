@@ -12,7 +12,7 @@ from tests.docs.pages import ROOT
 
 PROGRAM = """
 from datetime import datetime
-from taskservice import Retry, Run, TaskService
+from taskservice import Blueprint, Retry, Run, Task, TaskService
 
 service = TaskService()
 
@@ -58,6 +58,12 @@ async def flow(run: Run) -> None:
     again: str = await run.aio.step("on a thread", charge, 7)
     refunded: bool = await run.aio.step("refund", refund, paid)
     run.step("wrong type", charge, "7")  # refused
+    state = await service.aio.get("id")
+    stored: Task | None = await service.aio.enqueue(send.task(7, when=datetime.now()))
+    await service.aio.get(7)  # refused
+    await service.aio.jobs(status="faild")  # refused
+    state.status  # refused
+    Blueprint().job(charge).enqueue("7")  # refused
     run.step("too few", charge)  # refused
     number: int = run.step("wrong result", charge, 7)  # refused
     await run.aio.step("wrong type", refund, 7)  # refused
