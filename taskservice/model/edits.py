@@ -107,7 +107,7 @@ def trigger_slice(record: Record, slice: int, now: int) -> Record | None:
     new = record.revised(now)
     if record.is_job or not _reopen(new, now) or (span := _take_slice(new, slice, now)) is None:
         return None
-    new.spans = spans.add(new.spans, replace(span, kind="trigger", reason="triggered", due=0, held=False))
+    new.spans = spans.add(new.spans, replace(span, kind="trigger", reason="triggered", due=0, held=False, errors=()))
     _end_waits(new, slice, span.generation, now)
     return settle(new, now)
 
@@ -183,7 +183,7 @@ def retry(record: Record, now: int, slice: int | None = None) -> Record | None:
     elif failed and _reopen(new, now):
         kept = [span for span in record.spans if span.kind != "failed"]
         kept += [] if slice is None else spans.subtract(failed_slices(record), failed)
-        again = [replace(span, kind="missed", attempts=0) for span in failed]
+        again = [replace(span, kind="missed", attempts=0, errors=()) for span in failed]
         new.spans = tuple(sorted([*kept, *again], key=lambda span: span.first))
     else:
         return None
@@ -262,7 +262,7 @@ def _put_back_idle_attempt(record: Record, first: int, last: int, now: int) -> N
         end_expired_lease(record, now, _NO_RETRY)
         holder = next((span for span in record.spans if span.kind == "failed" and span.holds(attempt.slice)), None)
         if holder:  # that was its last attempt, but the caller saw it as owed
-            owed = replace(spans.single(holder, attempt.slice), kind="missed")
+            owed = replace(spans.single(holder, attempt.slice), kind="missed", errors=())
             record.spans = spans.add(spans.remove(record.spans, holder, attempt.slice), owed)
     if record.current and not record.lease and first <= record.current.slice <= last:
         turns.put_back(record, record.current)

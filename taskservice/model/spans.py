@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct, field
@@ -30,8 +31,11 @@ Kind = Literal[
 ]
 Reason = Literal["scheduled", "triggered", "backfill", "refresh"]
 Ranges = list[tuple[int, int]]  # first and last times, in order, and not overlapping
+Errors = tuple[tuple[int, str], ...]  # in order: a slice, and the error of the slices from there to the next entry
 
 FOREVER = 2**62
+# A range keeps so many different errors at each end. Those in between are reduced to their class, if they share one.
+_ERRORS_AT_AN_END = 3
 
 
 class Span(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -46,6 +50,7 @@ class Span(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     generation: int = 0  # tells one backfill or refresh of a slice from another
     due: int = 0  # not to run before this
     held: bool = False  # its inputs are not settled
+    errors: Errors = ()  # of failed slices, which outlive the ledger. Ranges are joined even if these differ
 
     def count(self) -> int | None:
         return 1 if self.first == self.last else self.schedule.count(self.first, self.last)
@@ -64,6 +69,10 @@ class Span(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 
     def holds(self, time: int) -> bool:
         return self.first_after(time - 1) == time
+
+    def error_at(self, slice: int) -> str:
+        """In one line. It is empty if it was not kept."""
+        return next((error for first, error in reversed(self.errors) if first <= slice), "")
 
     def without(self, first: int, last: int) -> list["Span"]:
         if last < self.first or first > self.last:
@@ -111,7 +120,7 @@ def single(span: Span, slice: int) -> Span:
 def put(spans: Spans, new: Span) -> Spans:
     """Add `new` in place of whatever the spans, which must not overlap, have in its range."""
     if spans and _adjoins(spans[-1], new):
-        return (*spans[:-1], replace(spans[-1], last=new.last))
+        return (*spans[:-1], _joined(spans[-1], new))
     if not spans or (len(spans) == 1 and new.first <= spans[0].first and spans[0].last <= new.last):
         return (new,)
     # Only the spans that it overlaps, and their neighbours, can change.
@@ -158,7 +167,7 @@ def merged(spans: Iterable[Span]) -> Spans:
     result: list[Span] = []
     for span in sorted(spans, key=lambda span: span.first):
         if result and _adjoins(result[-1], span):
-            result[-1] = replace(result[-1], last=span.last)
+            result[-1] = _joined(result[-1], span)
         else:
             result.append(span)
     return tuple(result)
@@ -166,11 +175,27 @@ def merged(spans: Iterable[Span]) -> Spans:
 
 def _adjoins(left: Span, right: Span) -> bool:
     return (
-        astuple(left)[2:] == astuple(right)[2:]
+        astuple(left)[2:-1] == astuple(right)[2:-1]
         and left.schedule.after(left.last) == right.first
         # A triggered slice lies between boundaries, and a range cannot start there.
         and left.schedule.after(left.first - 1) == left.first
     )
+
+
+def _joined(left: Span, right: Span) -> Span:
+    if not (left.errors or right.errors):
+        return replace(left, last=right.last)
+    errors = [next(alike) for _, alike in groupby([*_own_errors(left), *_own_errors(right)], key=lambda pair: pair[1])]
+    if len(middle := errors[_ERRORS_AT_AN_END:-_ERRORS_AT_AN_END]) > 1:
+        classes = {error.partition(":")[0] for _, error in middle}
+        errors[_ERRORS_AT_AN_END:-_ERRORS_AT_AN_END] = [(middle[0][0], classes.pop() if len(classes) == 1 else "")]
+    return replace(left, last=right.last, errors=tuple(errors))
+
+
+def _own_errors(span: Span) -> list[tuple[int, str]]:
+    """A part of a range still has the errors of the whole."""
+    later = [(first, error) for first, error in span.errors if span.first < first <= span.last]
+    return [(span.first, span.error_at(span.first)), *later]
 
 
 def unheld(pending: Spans) -> Spans:

@@ -6,8 +6,10 @@ it succeeds, each remaining owed slice gets one try (REST).
 
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from ..timing.times import HOUR, SECOND
-from . import spans, timeline
+from . import spans, timeline, tracebacks
 from .record import ASIDE, CURRENT, REPLAY, REST, TRIGGERED, Attempt, Entry, Outcome, Record
 from .spans import FOREVER, Kind, Span
 from .timeline import schedule_of, span_of
@@ -198,11 +200,13 @@ def after_success(record: Record, attempt: Attempt) -> None:
 
 
 def after_failure(record: Record, attempt: Attempt, for_good: bool, now: int, retry_at: int | None) -> None:
+    """Call this once the attempt's line is in the ledger."""
     if retry_at is not None and record.definition.ordered:
         put_back(record, attempt, retry_at)
         return
     kind: Kind = "failed" if for_good else "owed" if retry_at is None else "retry"
-    _owe(record, span_of(record, attempt, kind, retry_at or 0))
+    span, error = span_of(record, attempt, kind, retry_at or 0), record.log[-1].error
+    _owe(record, replace(span, errors=((attempt.slice, tracebacks.summary(error)),)) if for_good and error else span)
     if attempt.role == CURRENT:
         record.phase, record.replay_at = REPLAY, None
     elif attempt.role == REPLAY and not record.definition.ordered:

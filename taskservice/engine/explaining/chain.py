@@ -275,7 +275,9 @@ class Explainer:
         holder = next((span for span in record.spans if span.holds(slice)), None)
         if not (record.is_job or (holder and (holder.attempts or holder.due))):
             return ""
-        if (error := last_error(self._store, record, slice, self._now)) is None:
+        if (error := last_error(self._store, record, slice, self._now)) is None and holder:
+            error = holder.error_at(slice) or None
+        if error is None:
             has_failed = holder and holder.attempts
             return ". Its last attempt failed, and the history no longer has the error" if has_failed else ""
         return f". It failed with {error.removesuffix('.')}" if error else ""

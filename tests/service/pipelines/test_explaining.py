@@ -92,12 +92,36 @@ def test_an_old_failure_keeps_its_cause_and_is_searched_for_once(graph, service,
     assert "RuntimeError: t@13:02" in str(service.explain("t")) and len(reads) <= 1
 
 
-@on("sqlite")
-def test_a_failure_from_before_the_retention_says_so(graph, service, clock):
+def test_a_failure_from_before_the_retention_keeps_its_cause(graph, service, clock):
     graph.add("t", 1440, max_attempts=1)
-    graph.failures.update({"t@00:00": 1, "t@13:00": 1})
-    for _ in range(10):
+    graph.failures.update({"t@00:00": 2, "t@13:00": 2})
+    for _ in range(12):
         clock.advance(timedelta(days=1))
         graph.tick()
-    first = service.get("t").failed[0].first
-    assert first < at("00:00", 4) and "the history no longer has the error" in str(service.explain("t", first))
+    [failed] = service.get("t").failed
+    assert failed.count == 2 and not service.history("t", time_slice=failed.first)
+    assert f"It failed with RuntimeError: t@{failed.first:%H:%M} went wrong." in str(service.explain("t"))
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    ("classes", "between"),
+    [([OSError], "It failed with OSError."), ([OSError, ValueError], "the history no longer has the error.")],
+)
+def test_an_outage_stays_one_range_with_the_errors_of_its_ends(service, clock, classes, between):
+    @service.handler("t")
+    def fail(run):
+        raise classes[run.time_slice.minute % len(classes)](f"at {run.time_slice:%H:%M}")
+
+    service.schedule_task(at("13:01"), Task("t", id="t", interval=60, until=at("13:30"), max_attempts=1)).run()
+    clock.advance(3600)
+    service.tick()
+    [span] = components(service).store.read(["t"])["t"].spans
+    assert span.count() == 29 and len(span.errors) == 7
+    service.retry("t", time_slice=at("13:10"))
+    service.tick()
+    assert len(service.get("t").failed) == 1
+    clock.advance(timedelta(days=10))
+    for time in ("13:02", "13:30"):
+        assert str(service.explain("t", at(time))).endswith(f"It failed with OSError: at {time}.")
+    assert str(service.explain("t", at("13:20"))).endswith(between)
