@@ -9,11 +9,11 @@ from ..api.views import TaskState
 from ..api.waits import wait_of
 from ..model import edits
 from ..model.record import Record
-from ..presenting.obstacles import obstacle_to, run_in_progress
-from ..presenting.plans import CORRECTION, failed_work, live_work, side_notes
+from ..presenting.obstacles import caller_keeps_failure, obstacle_to, pauses_in_the_way, run_in_progress
+from ..presenting.plans import CORRECTION, RUN_IS_STOPPED, failed_work, live_work, side_notes
 from ..presenting.steps import wake_notice
 from ..presenting.wording import counted, is_job
-from ..repository.filters import checked_filter
+from ..repository.filters import Filter, checked_filter
 from ..service import TaskService, operations
 from ..service.admin import Admin, Edit
 from ..timing.parsing import parse_time
@@ -55,8 +55,10 @@ def resume(id: OptionalId = None, group: Group = None, prefix: Prefix = None, ur
         if (id := one_id(id, group, prefix)) is None:
             return _edit_many(service, select_live(service, group, prefix), edits.resume, "Resumed")
         resumed, state = service.resume(id), known_task(service, id)
+        obstacle = obstacle_to(service, id)
     if resumed:
         say(f"Resumed {id!r}{f'; next slice {moment(state.next_slice)}' if state.next_slice else ''}.")
+        _warn_of(obstacle.text)
     else:
         _require_live(state, "resumed")
         say(f"{id!r} is not paused.")
@@ -84,8 +86,7 @@ def trigger(
     if obstacle.holds:
         fail(f"made {name} due, but it is held.{obstacle.text}")
     say(wake_notice(name, wait, ends_a_wait) if wait else f"Triggered {id!r} for the slice {moment(slice)}.")
-    if obstacle.text:
-        warn(obstacle.text.strip())
+    _warn_of(obstacle.text)
 
 
 def cancel(
@@ -113,7 +114,8 @@ def cancel(
             return
         _require_live(state, "cancelled")
         plan = make_plan(service, _admin(service).cancelling([operations(service).record(id)], running))
-        result = carry_out(plan, f"Cancel {id!r}{' and the slices it owes' if state.owed else ''}?", yes)
+        stops = RUN_IS_STOPPED * (state.status == "active")
+        result = carry_out(plan, f"Cancel {id!r}{' and the slices it owes' if state.owed else ''}?{stops}", yes)
         if not result.done.tasks:
             state = known_task(service, id)
             if state.status == "active" and is_job(state.task) and not running:
@@ -177,9 +179,7 @@ def retry(
     slice = None if time_slice is None else parse_time(time_slice, datetime.now(UTC), name="--slice")
     with connected(url) as service:
         if id is None:
-            with progress("Retrying") as advance:
-                count = service.retry(all=True, queue=known_queue(service, queue), progress=advance, **only)
-            say(f"Retrying {counted(count, 'task')}.")
+            _retry_all(service, known_queue(service, queue), checked_filter(handler, group, error))
         elif from_step is not None:
             retry_from_step(service, id, from_step, yes)
         elif payload is not None:
@@ -232,6 +232,14 @@ def clear(
     say(f"Cancelled {counted(result.done.jobs, 'waiting job')}.{side_notes(result)}")
 
 
+def _retry_all(service: TaskService, queue: str | None, only: Filter | None) -> None:
+    plan = make_plan(service, _admin(service).retrying(None, queue, only))
+    with progress("Retrying") as advance:
+        result = plan.carry_out(advance)
+    say(f"Retrying {counted(result.done.tasks, 'task')}.{side_notes(result)}")
+    _warn_of(pauses_in_the_way(service, result.done))
+
+
 def _retry_one(service: TaskService, id: str, slice: datetime | None) -> None:
     _require_failed(service, id)
     if not service.retry(id, time_slice=slice):
@@ -240,8 +248,7 @@ def _retry_one(service: TaskService, id: str, slice: datetime | None) -> None:
             fail(f"{moment(slice)} is not a failed slice of {id!r}")
         fail(f"task {id!r} is {state.status}, so it cannot be retried")
     say(f"Retrying the slice {moment(slice)} of {id!r}." if slice else "Retrying 1 task.")
-    if text := obstacle_to(service, id, slice).text:
-        warn(text.strip())
+    _warn_of(obstacle_to(service, id, slice).text + caller_keeps_failure(service, id))
 
 
 def _correct(service: TaskService, id: str, payload: object, yes: bool) -> None:
@@ -252,8 +259,12 @@ def _correct(service: TaskService, id: str, payload: object, yes: bool) -> None:
     if not operations(service).correct_job(record, payload):
         fail_as_changed(id)
     say(f"Retrying {id!r} with the new payload.")
-    if text := obstacle_to(service, id).text:
-        warn(text.strip())
+    _warn_of(obstacle_to(service, id).text + caller_keeps_failure(service, id))
+
+
+def _warn_of(sentences: str) -> None:
+    if sentences:
+        warn(sentences.strip())
 
 
 def _admin(service: TaskService) -> Admin:

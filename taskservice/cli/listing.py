@@ -10,12 +10,14 @@ from typing import Annotated, Any, cast
 import typer
 
 from ..api.ranges import SliceRange
+from ..api.ranges import slice_range as slice_range_of
 from ..api.task import Task
 from ..api.views import JOB_STATUSES, HistoryEntry, Page, RunProgress, TaskState
 from ..presenting.steps import WAITS
 from ..presenting.wording import counted, not_waiting
 from ..repository.filters import PrefixFilter
 from ..service import TaskService, operations
+from ..service.accounts import Account
 from ..timing.parsing import parse_time
 from .connecting import Id, Json, QueueFilter, Url, connected, known_queue, known_task
 from .documents import print_json
@@ -118,7 +120,11 @@ def show(id: Id, url: Url = None, json: Json = False) -> None:
         if json:
             print_json(state)
             return
-        fault = _last_fault(service, state)
+        fault, ops = _last_fault(service, state), operations(service)
+        account = Account(ops.record(id), ops.now())
+        skipped = [slice_range_of(span) for span in account.skipped]
+        # A failed slice keeps one line of its error when the traceback has expired.
+        kept = not fault and account.failed and account.failed[-1].error_at(account.failed[-1].last)
     task, lease, recurs = state.task, state.lease, state.task.interval or state.task.cron
     rows = [
         ("id", task.id),
@@ -132,12 +138,14 @@ def show(id: Id, url: Url = None, json: Json = False) -> None:
         ("attempts", not recurs and state.attempts),
         ("running", lease and f"{moment(lease.time_slice)} on {lease.node}, leased until {moment(lease.expires)}"),
         ("progress", state.progress and _progress(state.progress)),
-        ("complete through", recurs and state.complete_through and moment(state.complete_through)),
+        ("nothing owed through", recurs and state.complete_through and moment(state.complete_through)),
         *_ranges("owed", not_waiting(state)),
         *_ranges("waiting", state.waiting),
         *_ranges("held", state.held if recurs else ()),
         *_ranges("late", state.late),
         *_ranges("failed", state.failed),
+        ("last error", kept),
+        *_ranges("skipped", skipped, see="`taskservice slices`"),
         ("result", state.result is not None and jsonlib.dumps(state.result, ensure_ascii=False)),
         ("result", state.result_dropped and f"dropped: {state.result_dropped}"),
     ]
@@ -229,12 +237,12 @@ def _total(ranges: Sequence[SliceRange]) -> str:
     return "many" if any(r.count is None for r in ranges) else f"{sum(r.count or 0 for r in ranges):,}"
 
 
-def _ranges(name: str, ranges: Sequence[SliceRange]) -> Iterator[tuple[str, str]]:
+def _ranges(name: str, ranges: Sequence[SliceRange], see: str = "--json") -> Iterator[tuple[str, str]]:
     for span in ranges[:_RANGES_SHOWN]:
         tried = f", after {counted(span.attempts, 'attempt')}" if span.attempts else ""
         yield name, slice_range(span.first, span.last, span.count) + tried
     if len(ranges) > _RANGES_SHOWN:
-        yield name, f"and {counted(len(ranges) - _RANGES_SHOWN, 'more range')}: see --json"
+        yield name, f"and {counted(len(ranges) - _RANGES_SHOWN, 'more range')}: see {see}"
 
 
 def _definition(task: Task) -> list[tuple[str, object]]:

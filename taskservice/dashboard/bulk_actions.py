@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
+from ..presenting.obstacles import pauses_in_the_way
 from ..presenting.plans import failed_work, side_notes
 from ..presenting.wording import counted
 from ..service import TaskService, operations
@@ -38,7 +39,7 @@ class BulkActions:
             form,
             self._admin.retrying(None, request.query_params.get("queue"), None),
             question=lambda plan: Question(f"Retry {failed_work(plan.counted)}?", consequence, "Retry all"),
-            notice=lambda result: f"Retrying {failed_work(result.done)}.{side_notes(result)}",
+            notice=lambda result: f"Retrying {failed_work(result.done)}.{side_notes(result)}{self._waits(result)}",
             if_empty="Nothing changed: nothing has failed.",
         )
 
@@ -82,6 +83,9 @@ class BulkActions:
             return f"Resumed the queue {quoted(queue)}."
         return f"Nothing changed: the queue {quoted(queue)} was not paused."
 
+    def _waits(self, retried: Result) -> str:
+        return pauses_in_the_way(self._service, retried.done)
+
     def _on_jobs(self, request: Request, form: Form, action: Action, words: _Words) -> str | Question:
         def question(plan: Plan) -> Question:
             jobs = counted(plan.counted.jobs, f"{words.status} job")
@@ -89,7 +93,8 @@ class BulkActions:
             return Question(f"{words.verb} {jobs}?", consequence, f"{words.verb} them")
 
         def notice(result: Result) -> str:
-            return f"{words.done} {counted(result.done.jobs, f'{words.status} job')}.{side_notes(result)}"
+            waits = "" if action.ending else self._waits(result)
+            return f"{words.done} {counted(result.done.jobs, f'{words.status} job')}.{side_notes(result)}{waits}"
 
         nothing = f"Nothing changed: there is no {words.status} job {_scope(request)}."
         return self._plans.ask_or_act(request, form, action, question=question, notice=notice, if_empty=nothing)

@@ -6,7 +6,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..presenting.obstacles import obstacle_to
+from ..presenting.obstacles import caller_keeps_failure, obstacle_to
 from ..presenting.parsing import parse_payload
 from ..presenting.plans import CORRECTION
 from ..service import TaskService, operations
@@ -24,9 +24,8 @@ def correct(service: TaskService, request: Request, form: Form) -> str | Respons
     if "payload" in form:
         try:
             if form.get("failure") == failure and ops.correct_job(record, parse_payload(form["payload"])):
-                return (
-                    f"Gave {quoted(record.id)} the new payload, and retried it.{obstacle_to(service, record.id).text}"
-                )
+                notes = obstacle_to(service, record.id).text + caller_keeps_failure(service, record.id)
+                return f"Gave {quoted(record.id)} the new payload, and retried it.{notes}"
             error = "the job has been retried or replaced since this form was opened"
         except ValueError as mistake:
             error = str(mistake)

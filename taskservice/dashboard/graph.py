@@ -22,6 +22,7 @@ STATES = {
     "late": "failed",
     "cancelled": "skipped",
     "paused": "skipped",
+    "skipped slices": "owed",
     "owed": "owed",
     "held": "held",
     "running": "running",
@@ -68,10 +69,12 @@ def state_of(record: Record | None, now: int) -> str:
         return record.status
     if any(span.kind == "failed" for span in record.spans):
         return "failed"
-    owed = Account(record, now).owed
+    account = Account(record, now)
+    owed = account.owed
     states = (
         ("failing", is_failing(record)),
         ("late", late_spans(record, now)),
+        ("skipped slices", account.skipped and not record.paused),
         ("completed", record.status == "completed"),
         ("paused", record.paused),
         ("owed", any(not span.held for span in owed)),

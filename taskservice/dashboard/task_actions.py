@@ -8,8 +8,8 @@ from ..api.views import TaskState
 from ..api.waits import wait_of
 from ..errors import UnknownTask
 from ..presenting.forecasts import effect_lines, slice_total, totals
-from ..presenting.obstacles import obstacle_to, run_in_progress
-from ..presenting.plans import cancel_warning, failed_work, side_notes
+from ..presenting.obstacles import caller_keeps_failure, obstacle_to, run_in_progress
+from ..presenting.plans import RUN_IS_STOPPED, cancel_warning, failed_work, side_notes
 from ..presenting.steps import wake_notice
 from ..presenting.wording import counted
 from ..service import TaskService, operations
@@ -114,7 +114,7 @@ class TaskActions:
         def question(plan: Plan) -> Question:
             if not is_job(state.task):
                 owed = f", and what it owes is written off: {words.slice_count(state.owed)} in all" * bool(state.owed)
-                effect = f"It gets no more slices{owed}."
+                effect = f"It gets no more slices{owed}." + RUN_IS_STOPPED * (state.status == "active")
                 return Question("Cancel this task?", effect, "Cancel the task", (state.id,))
             title, effect = "Cancel this job?", "It will not go on." if state.waits_for else "It will not start."
             if running:
@@ -139,7 +139,8 @@ class TaskActions:
         if not done.tasks:
             return f"Nothing changed: {name} has no failed work to retry."
         what = f"{failed_work(done)} of {name}" if done.recurring and not time else name
-        return f"Gave {what} a new set of attempts.{obstacle_to(self._service, id, time).text}"
+        notes = obstacle_to(self._service, id, time).text + caller_keeps_failure(self._service, id)
+        return f"Gave {what} a new set of attempts.{notes}"
 
     def forget(self, request: Request, form: Form) -> str | Question:
         state = self._state(request)

@@ -54,7 +54,8 @@ def steps(service: TaskService, id: str, time: datetime | None) -> list[Step]:
     ops = operations(service)
     records, now = ops.records(sorted({reason.task_id for reason in shown})), ops.now()
     offers = Offers(ops)
-    found = [_step(one, records.get(one.task_id), offers, now, index == 0) for index, one in enumerate(shown)]
+    leads = (None, *reasons[hidden:-1])
+    found = [_step(one, lead, records.get(one.task_id), offers, now) for one, lead in zip(shown, leads, strict=True)]
     if hidden:
         found.insert(1, Step("held", f"… through {hidden:,} more tasks …", address("task", id=reasons[1].task_id)))
     return found
@@ -83,7 +84,8 @@ def inputs_of(ops: Operations, record: Record, slice: int) -> list[Input]:
     return sorted(found, key=lambda input: bool(input.ranges) and input.ranges[0][0] in _FINE)
 
 
-def _step(reason: Reason, record: Record | None, offers: Offers, now: int, is_first: bool) -> Step:
+def _step(reason: Reason, lead: Reason | None, record: Record | None, offers: Offers, now: int) -> Step:
+    """`lead` is the reason before this one."""
     id, kind, time = reason.task_id, reason.kind, reason.time_slice
     if record is None or kind == "unknown_task":
         return Step(
@@ -95,7 +97,12 @@ def _step(reason: Reason, record: Record | None, offers: Offers, now: int, is_fi
         see = "See the nodes", "nodes"
     elif kind in ("rate_limit", "concurrency", "queue_paused"):
         see = "See the queue", address("queue", name=record.queue)
-    buttons = _buttons(reason, record, now, is_first)
+    elif record.status == "failed" and record.caller and not (lead and lead.kind == "upstream"):
+        # The caller keeps the failure, so retrying the child would mend nothing but a job that is after it.
+        return Step(
+            style, reason.text, target, see=None if lead else ("See its caller", address("task", id=record.caller.id))
+        )
+    buttons = _buttons(reason, record, now, lead is None)
     useful = [one for one in buttons if one.action not in ("trigger", "run-slice") or offers.can_start(record.queue)]
     return Step(style, reason.text, target, useful, see)
 

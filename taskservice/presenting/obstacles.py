@@ -5,6 +5,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ..service import TaskService, operations
+from ..service.plans import Tally
+from .plans import QUEUES_NAMED
+from .wording import counted
 
 _HOLDS = ("upstream", "paused", "queue_paused")
 _DELAYS = ("no_node", "no_handler", "rate_limit", "concurrency")
@@ -23,6 +26,25 @@ def obstacle_to(service: TaskService, id: str, time_slice: datetime | None = Non
         if reason.kind in _HOLDS + _DELAYS:
             return Obstacle(f" It does not start yet. {reason.text}", reason.kind in _HOLDS)
     return Obstacle()
+
+
+def pauses_in_the_way(service: TaskService, retried: Tally) -> str:
+    """For many tasks at once. Sentences with a space in front, or nothing."""
+    text = ""
+    if queues := sorted(retried.queues.keys() & operations(service).queue_pauses()):
+        tasks = counted(sum(retried.queues[name] for name in queues), "task")
+        names = ", ".join(map(repr, queues[:QUEUES_NAMED])) + ", ..." * (len(queues) > QUEUES_NAMED)
+        which = f"the queue {names} is" if len(queues) == 1 else f"the queues {names} are"
+        text = f" {tasks} will wait until {which} resumed."
+    return text + (f" {counted(retried.paused, 'paused task')} will wait until resumed." if retried.paused else "")
+
+
+def caller_keeps_failure(service: TaskService, id: str) -> str:
+    """For a job that has just been retried. A sentence with a space in front, or nothing."""
+    record = operations(service).find(id)
+    if record is None or record.caller is None or not record.caller.is_told:
+        return ""
+    return f" Its caller {record.caller.id!r} has been given the failure already, and this does not change that."
 
 
 def run_in_progress(service: TaskService, id: str) -> str:

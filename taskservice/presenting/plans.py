@@ -4,7 +4,8 @@ from ..service.plans import Result, Tally
 from .forecasts import downstream_warning
 from .wording import counted
 
-_QUEUES_NAMED = 5
+QUEUES_NAMED = 5
+RUN_IS_STOPPED = " Its run in progress is told to stop, and is not replayed."
 CORRECTION = (
     "It keeps its options and its history, and starts afresh with a new run.key. "
     "Any steps and checkpoints are forgotten, and unfinished children are cancelled."
@@ -44,8 +45,8 @@ def _both(*parts: tuple[int | None, str]) -> str:
 
 def _dependents(tally: Tally) -> str:
     queues = sorted(tally.dependents.items(), key=lambda item: (-item[1], item[0]))
-    places = [f"{count:,} in the queue {name!r}" for name, count in queues[:_QUEUES_NAMED]]
-    if rest := queues[_QUEUES_NAMED:]:
+    places = [f"{count:,} in the queue {name!r}" for name, count in queues[:QUEUES_NAMED]]
+    if rest := queues[QUEUES_NAMED:]:
         places.append(f"{sum(count for _, count in rest):,} in {counted(len(rest), 'more queue')}")
     jobs = _both((tally.children, "child job"), (tally.dependents.total() - tally.children, "dependent job"))
     return f"{jobs}: {', '.join(places)}"

@@ -57,6 +57,8 @@ class Tally:
     jobs: int = 0
     recurring: int = 0
     slices: int | None = 0  # those of the recurring tasks that it acts on. None if they are too many to count
+    queues: Counter[str] = field(default_factory=Counter)  # the jobs and recurring tasks, by queue
+    paused: int = 0  # those of them that are paused
     dependents: Counter[str] = field(default_factory=Counter)  # by queue, the other jobs that are cancelled with them
     children: int = 0  # those of the dependents that a `run.call` enqueued
     downstream: Forecast = field(default_factory=dict)  # the recurring tasks whose slices it makes run, or holds
@@ -66,6 +68,8 @@ class Tally:
         return self.jobs + self.recurring
 
     def add(self, record: Record, own: list[Span]) -> None:
+        self.queues[record.queue] += 1
+        self.paused += record.paused
         if record.is_job:
             self.jobs += 1
             return

@@ -69,3 +69,14 @@ def test_a_parent_is_ended_only_with_the_dependents_that_were_counted(operator, 
         "2 dependent jobs: 1 in the queue 'audit', 1 in the queue 'mail'.",
     ]
     assert node.get("new").status == "cancelled"
+
+
+def test_retry_and_resume_warn_of_a_paused_queue(operator, node):
+    node.enqueue_many([Task("bad", id=id, retry=Retry(0)) for id in "ab"]).run()
+    node.tick()
+    node.pause_queue("default")
+    retried = operator("retry", "--all")
+    assert "Retrying 2 tasks." in retried.out
+    assert "2 tasks will wait until the queue 'default' is resumed." in retried.err
+    node.pause("a")
+    assert "the queue 'default' is paused" in operator("resume", "a").err

@@ -232,3 +232,52 @@ def test_read_only_does_not_offer_to_create_a_task(viewer, client, graph):
     graph.add("sums", 60, after=["typo"])
     assert "Create it" in client.get("/task?id=sums").text
     assert "Create it" not in client_for(create_app(viewer, read_only=True)).get("/task?id=sums").text
+
+
+@sqlite
+def test_the_graph_does_not_call_a_task_with_skipped_slices_up_to_date(service, client, graph, skipped):
+    assert "low: skipped slices" in client.get("/task?id=mail").text
+    assert "low 6 skipped" in text_of(client.get("/task?id=low"))
+    service.backfill("low", at("13:00"), at("15:00"))
+    graph.tick()
+    assert "low: up to date" in client.get("/task?id=mail").text
+
+
+@sqlite
+@pytest.mark.parametrize(("action", "label"), [("retry-all", "Retry all"), ("retry-jobs", "Retry them")])
+def test_retrying_many_says_what_a_pause_holds(service, client, graph, invoice, action, label):
+    service.handler("bad")(lambda run: 1 / 0)
+    service.enqueue_many([Task("bad", queue=queue, retry=Retry(0)) for queue in ("mail", "mail", "default")]).run()
+    service.tick()
+    service.pause_queue("mail")
+    service.pause_queue("idle")
+    service.pause("usage")
+    notice = text_of(submit(client, client.post(f"/actions/{action}"), label))
+    assert "2 tasks will wait until the queue 'mail' is resumed." in notice
+    assert ("1 paused task will wait until resumed." in notice) == (action == "retry-all")
+
+
+@sqlite
+def test_retrying_a_child_is_not_offered_as_a_cure_for_its_caller(service, client):
+    service.handler("bad")(lambda run: 1 / 0)
+    service.handler("nap")(lambda run: run.sleep("nap", 600))
+    service.handler("top")(lambda run: run.call("both", [Task("bad", retry=Retry(0)), Task("nap")]))
+    service.enqueue(Task("top", id="top")).run()
+    service.tick()
+    [child] = service.jobs(status="failed")
+    callers, own = client.get("/task?id=top"), client.get(f"/task?id={child.id}")
+    assert "ZeroDivisionError" in callers.text and "See its caller" in own.text
+    assert "Retry it" not in callers.text + own.text
+    assert "Its caller 'top' has been given the failure already" in text_of(submit(client, own, "Retry failed"))
+    service.tick()
+    service.enqueue(Task("nap", id="later", after=[child.id])).run()
+    assert "Retry it" in client.get("/task?id=later").text
+
+
+@sqlite
+def test_cancelling_a_task_tells_of_its_run_in_progress(service, clock, client, graph):
+    graph.add("t", 20)
+    assert "told to stop" not in client.post("/actions/cancel?id=t").text
+    graph.go_to("13:20")
+    lease_to_dead_node(service, clock, "t")
+    assert "Its run in progress is told to stop" in client.post("/actions/cancel?id=t").text
