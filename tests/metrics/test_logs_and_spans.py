@@ -104,3 +104,25 @@ def test_a_run_past_its_timeout_is_an_error(service, clock, spans):
     service.enqueue(Task("work", timeout=1)).run()
     service.tick()
     assert [span.status.is_ok for span in spans()] == [False]
+
+
+def test_a_runs_span_keeps_the_trace_state_of_its_origin(service, spans):
+    state = trace.TraceState([("vendor", "a b"), ("ot", "th:8")])
+    origin = trace.SpanContext(1, 2, is_remote=True, trace_flags=trace.TraceFlags(1), trace_state=state)
+    service.handler("work")(lambda run: None)
+    with trace.use_span(trace.NonRecordingSpan(origin)):
+        service.enqueue(Task("work")).run()
+    service.tick()
+    (span,) = spans()
+    assert (span.parent.span_id, span.context.trace_state.to_header()) == (2, "vendor=a b,ot=th:8")
+
+
+@pytest.mark.parametrize(("batch_size", "own"), [(None, {"message.id": "a"}), (1, {"batch.message_count": 1})])
+def test_a_span_has_the_attributes_of_a_consumer(service, spans, batch_size, own):
+    service.queue("mail", batch_size=batch_size)
+    service.handler("work")(lambda run: None)
+    service.enqueue(Task("work", id="a", queue="mail")).run()
+    service.tick()
+    found = {name: value for name, value in spans()[0].attributes.items() if name.startswith("messaging.")}
+    common = {"system": "taskservice", "operation.type": "process", "operation.name": "run", "destination.name": "mail"}
+    assert found == {f"messaging.{name}": value for name, value in (common | own | {"client.id": service.node}).items()}

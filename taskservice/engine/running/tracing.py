@@ -8,15 +8,21 @@ from ...runtime.logs import about, log
 from ...timing.times import to_datetime
 from ..calls import Call
 
+_HEADERS = ("traceparent", "tracestate")
+
 
 def current_trace() -> str | None:
-    """The caller's span as a W3C `traceparent`, if it has one."""
+    """The caller's span as a W3C `traceparent`, if it has one. Any `tracestate` follows it after a space."""
     trace = sys.modules.get("opentelemetry.trace")
     if trace is None or not trace.get_current_span().get_span_context().is_valid:
         return None
     carrier: dict[str, str] = {}
     _propagator().inject(carrier)
-    return carrier.get("traceparent")
+    return " ".join(carrier[name] for name in _HEADERS if name in carrier) or None
+
+
+def _origin(stored: str) -> Any:
+    return _propagator().extract(dict(zip(_HEADERS, stored.split(" ", 1), strict=False)))
 
 
 def _propagator() -> Any:
@@ -38,13 +44,20 @@ def start_span(call: Call, node: str) -> Any:
             "taskservice.queue": call.queue.name,
             "taskservice.node": node,
             "taskservice.runs": len(call.claims),
+            "messaging.system": "taskservice",
+            "messaging.operation.type": "process",
+            "messaging.operation.name": "run",
+            "messaging.destination.name": call.queue.name,
+            "messaging.client.id": node,
         }
         tracer = trace.get_tracer("taskservice")
-        origins = [
-            _propagator().extract({"traceparent": each.record.trace}) for each in call.claims if each.record.trace
-        ]
+        origins = [_origin(each.record.trace) for each in call.claims if each.record.trace]
         # A batch has many origins, so it links to them in place of having a parent.
         is_batch = call.queue.batch_size is not None
+        if is_batch:
+            attributes["messaging.batch.message_count"] = len(call.claims)
+        else:
+            attributes["messaging.message.id"] = claim.record.id
         span = tracer.start_span(
             f"run {call.handler}",
             context=origins[0] if origins and not is_batch else None,
