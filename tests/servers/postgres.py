@@ -37,8 +37,8 @@ class LocalPostgres(PostgresServer):
 
     def __init__(self):
         self._binaries = INITDB.path().resolve().parent
-        self._port, self._password = free_port(["127.0.0.1"]), secrets.token_hex(16)
-        super().__init__(f"postgresql://postgres:{self._password}@127.0.0.1:{self._port}/postgres")
+        self.port, self._password = free_port(["127.0.0.1"]), secrets.token_hex(16)
+        super().__init__(f"postgresql://postgres:{self._password}@127.0.0.1:{self.port}/postgres")
         self._process: ServerProcess | None = None
 
     def __enter__(self):
@@ -58,16 +58,16 @@ class LocalPostgres(PostgresServer):
     def pid(self) -> int:
         return self._process.pid
 
-    def start(self) -> None:
+    def start(self, ready="ready to accept connections") -> None:
         settings = ["--unix_socket_directories=", "--max_connections=300"]
         self._process = ServerProcess(
-            [self._binaries / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self._port), *settings],
+            [self._binaries / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), *settings],
             folder=self._folder,
             log=self.log,
             stop_signal=signal.SIGQUIT,
             **self._account,
         )
-        self._process.wait_for_log("ready to accept connections")
+        self._process.wait_for_log(ready)
 
     def stop(self, how=signal.SIGINT) -> None:
         """SIGINT ends the sessions and writes a checkpoint. SIGQUIT stops at once, as in a crash."""
@@ -88,6 +88,26 @@ class LocalPostgres(PostgresServer):
         )
         if initdb.returncode:
             raise ServerError(f"initdb failed:\n{initdb.stderr}")
+
+
+class Standby(LocalPostgres):
+    """A streaming replica of a local server."""
+
+    def __init__(self, primary: LocalPostgres):
+        super().__init__()
+        self._source = primary._url.render_as_string(hide_password=False)
+        self._url = primary._url.set(port=self.port)
+
+    def start(self, ready="ready to accept read") -> None:
+        super().start(ready)
+
+    def _create_data(self) -> None:
+        self._account = hand_over(self._folder)
+        options = ["-d", self._source, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        command = [self._binaries / "pg_basebackup", "-D", "data", *options]
+        backup = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, **self._account)
+        if backup.returncode:
+            raise ServerError(f"pg_basebackup failed:\n{backup.stderr}")
 
 
 @contextmanager

@@ -91,11 +91,15 @@ def _dbapi(connection: Any, dialect: str, errors: AbstractContextManager[Any] | 
         if dialect == "postgresql":
             sql, parameters = _in_format_style(sql, parameters)
         with errors or nullcontext(), closing(_tuple_cursor(connection, dialect)) as cursor:
-            cursor.execute(sql, parameters) if parameters else cursor.execute(sql)
+            with _answered(connection):
+                cursor.execute(sql, parameters) if parameters else cursor.execute(sql)
             return list(cursor.fetchall()) if cursor.description else []
 
     def state() -> State:
-        return _sqlite_state(connection) if dialect == "sqlite" else _postgres_state(connection, connection.autocommit)
+        if dialect == "sqlite":
+            return _sqlite_state(connection)
+        with errors or nullcontext(), _answered(connection):
+            return _postgres_state(connection, connection.autocommit)
 
     return Adapter(
         lambda: dialect,
@@ -111,12 +115,14 @@ def _async_psycopg(connection: Any) -> Adapter:
         return "postgresql"
 
     async def state() -> State:
-        return _postgres_state(connection, connection.autocommit)
+        async with _answered(connection):
+            return _postgres_state(connection, connection.autocommit)
 
     async def execute(sql: str, parameters: Sequence[Any]) -> list[Row]:
         psycopg = sys.modules["psycopg"]
         async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
-            await cursor.execute(*_in_format_style(sql, parameters))
+            async with _answered(connection):
+                await cursor.execute(*_in_format_style(sql, parameters))
             return list(await cursor.fetchall()) if cursor.description else []
 
     return Adapter(dialect, state, execute, is_async=True)
@@ -134,6 +140,12 @@ def _django(connection: Any) -> Adapter:
 
     adapter = _dbapi(connection.connection, connection.vendor, connection.wrap_database_errors)
     return adapter._replace(note_rollback=note_rollback)
+
+
+def _answered(connection: Any) -> Any:
+    """In psycopg's pipeline mode, answers are awaited only where a `pipeline()` block begins or ends."""
+    is_pipelined = getattr(getattr(connection, "pgconn", None), "pipeline_status", 0)
+    return connection.pipeline() if is_pipelined else nullcontext()
 
 
 def _tuple_cursor(connection: Any, dialect: str) -> Any:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 from ...timing.clock import Clock
@@ -14,6 +14,7 @@ from . import postgres_sql as sql
 from . import queries
 from .adapters import Adapter, adapt
 from .database import Database
+from .identity import Identity
 from .joined_access import JoinedPostgres, JoinedSqlite, run_in_postgres
 from .postgres import PostgresAccess
 from .relay import relay
@@ -21,11 +22,6 @@ from .schema import pending_statements
 from .store import SqlStore
 from .tables import changes_for_version_3, tasks, versions
 
-# No privilege is needed for this. The table's number differs between schemas, and the time between servers.
-_IDENTITY = (
-    f"SELECT current_database()::text, to_regclass('{tasks.name}')::oid::text,"
-    " extract(epoch FROM pg_postmaster_start_time())::text"
-)
 # SQLite does not wait for the write lock in a transaction that has already read, so the first statement takes it.
 _TAKE_LOCK = f"UPDATE {versions.name} SET version = version WHERE 0"
 _SAVEPOINT, _RELEASE = "SAVEPOINT taskservice", "RELEASE SAVEPOINT taskservice"
@@ -35,7 +31,9 @@ _UNDO = ["ROLLBACK TO SAVEPOINT taskservice", _RELEASE]
 class JoinableStore(SqlStore):
     """The service's own store in a PostgreSQL database or a SQLite file."""
 
-    _identity: tuple[object, ...] | None = None
+    @cached_property
+    def _identity(self) -> Identity:
+        return Identity(cast(PostgresAccess, self._access).query)
 
     def in_transaction(self, connection: object, work: Work[T], purpose: Purpose) -> MaybeAwaitable[T]:
         adapter, run = adapt(connection), partial(self._run, work, purpose)
@@ -73,19 +71,10 @@ class JoinableStore(SqlStore):
                 if os.path.samefile(theirs, file):
                     return
             found = f"the SQLite file {theirs}" if theirs else "a SQLite database in memory"
+        elif other := self._identity.other_database(lambda text: adapter.execute(text, ())):
+            found = other
         else:
-            identity = tuple(adapter.execute(_IDENTITY, ())[0])
-            if identity == self._identity:
-                return
-            # Ours may be unknown yet, or from before a restart. Reading it also creates the schema.
-            self._identity = tuple(cast(PostgresAccess, self._access).query(_IDENTITY)[0])
-            # A transaction goes on believing that a table is missing until it locks another one, such as this.
-            identity = tuple(adapter.execute(f"{_IDENTITY} FROM pg_catalog.pg_am LIMIT 1", ())[0])
-            if identity == self._identity:
-                return
-            found = f"the database {identity[0]!r}"
-            if identity[0] == self._identity[0]:
-                found += " on another server or with another search_path"
+            return
         raise ValueError(
             f"the connection is to another database: it reaches {found}, and the store is "
             f"{self._database.description}. Give the service the application's database, or enqueue after the commit"

@@ -23,6 +23,9 @@ _Blob = LargeBinary().with_variant(VARBINARY(), "mssql")
 # search for the next group passes none that has only future work.
 PLAIN, COMING, READY = 0, 1, 2
 
+# On PostgreSQL, the key of a shared value that the server draws at random when it makes the tables.
+STORE_ID = "store-id"
+
 
 def _partial_index(name: str, *columns: str, where: str) -> Index:
     return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where), mssql_where=text(where))
@@ -125,6 +128,7 @@ def changes_for_version_3(dialect: Dialect) -> list[str]:
         "DROP INDEX taskservice_due" + (f" ON {tasks.name}" if dialect.name == "mssql" else ""),
         *(_compiled(CreateIndex(index), dialect) for index in _VERSION_3_INDEXES),
         *(triggers if dialect.name == "sqlite" else [refusal[dialect.name]]),
+        *_drawing_an_id(dialect),
     ]
 
 
@@ -133,7 +137,13 @@ def _creation(dialect: Dialect) -> list[str]:
     for table in metadata.sorted_tables:
         indexes = sorted(table.indexes, key=lambda index: str(index.name))
         statements += [_compiled(item, dialect) for item in (CreateTable(table), *map(CreateIndex, indexes))]
-    return statements
+    return statements + _drawing_an_id(dialect)
+
+
+def _drawing_an_id(dialect: Dialect) -> list[str]:
+    drawn = "decode(md5(random()::text || clock_timestamp()::text), 'hex')"
+    insert = f"INSERT INTO {notes.name} (id, version, value) VALUES ('{STORE_ID}', 1, {drawn}) ON CONFLICT DO NOTHING"
+    return [insert] if dialect.name == "postgresql" else []
 
 
 def _compiled(item: Any, dialect: Dialect) -> str:
