@@ -10,6 +10,7 @@ from django.tasks import task_backends
 from ..service import TaskService
 from .backend import Backend
 from .options import read_options
+from .services import watch_test_databases
 
 
 class TaskServiceConfig(AppConfig):
@@ -18,6 +19,7 @@ class TaskServiceConfig(AppConfig):
 
     def ready(self) -> None:
         post_migrate.connect(_create_tables, sender=self)
+        watch_test_databases()
 
 
 def _create_tables(using: str, **_: Any) -> None:

@@ -28,7 +28,8 @@ class Backend(BaseTaskBackend):
     """Stores Django's tasks as jobs: in the default database and its transaction, or on commit at `OPTIONS["url"]`.
 
     The other `OPTIONS` are `workers`, `lease`, `retention`, `tz` and `clock`, as for `TaskService`, and the store's
-    `create_schema` and `timeout`. A task that fails is not tried again unless its queue has a `retry`.
+    `create_schema` and `timeout`. Under Django's test runner, `test_url` replaces `url`, by default with `memory://`.
+    A task that fails is not tried again unless its queue has a `retry`.
     """
 
     supports_defer = True
@@ -44,7 +45,7 @@ class Backend(BaseTaskBackend):
         """Django calls this for each task that is made, which is how nodes come to know it."""
         super().validate_task(task)
         try:
-            check_name(task.module_path, "the task's module and name")
+            check_name(catalog.handler_name(task, self.alias), "the task's module and name")
             check_name(task.queue_name, "queue_name")
         except (TypeError, ValueError) as error:
             raise InvalidTask(str(error)) from None
@@ -59,7 +60,7 @@ class Backend(BaseTaskBackend):
         results.check_arguments(task, call)
         id = str(uuid4())
         job = Task(
-            task.module_path,
+            catalog.handler_name(task, self.alias),
             id=id,
             payload=call,
             queue=task.queue_name,
@@ -96,13 +97,13 @@ class Backend(BaseTaskBackend):
         state = service.get(id)
         if state is None or state.status == "corrupt" or state.task.cron or state.task.interval:
             raise TaskResultDoesNotExist(id)
-        if (task := catalog.tasks.get(state.task.handler)) is None:
+        if (found := catalog.find(state.task.handler)) is None:
             raise TaskResultDoesNotExist(f"{id} is a job for {state.task.handler!r}, which is no task of this project")
         try:
             call = results.call_of(state.task)
         except msgspec.ValidationError as error:
             raise TaskResultDoesNotExist(f"the payload of {id} is not that of a Django task: {error}") from None
-        return results.stored_result(service, results.as_enqueued(task, state.task, call, self.alias), call, state)
+        return results.stored_result(service, results.as_enqueued(found[0], state.task, call, self.alias), call, state)
 
     def check(self, **kwargs: Any) -> list[Any]:
         """It does not connect to the store."""

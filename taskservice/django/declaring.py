@@ -47,7 +47,7 @@ def recurring(
         if not isinstance(task, DjangoTask):
             raise TypeError("@recurring takes a Django task: put it above @task")
         given: dict[str, Any] = {"queue": task.queue_name, "priority": int(task.priority), **options}
-        given["id"] = id = given.get("id") or task.module_path
+        given["id"] = id = given.get("id") or catalog.handler_name(task, task.backend)
         given["payload"] = Call(plain(args), plain(kwargs or {}), task.backend)
         check_arguments(task, given["payload"])
         given["after"] = list(given.get("after", ()))

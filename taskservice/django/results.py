@@ -135,7 +135,12 @@ def note_class(error: BaseException) -> None:
     """The ledger keeps an error as text. Where its last line would not name the class, a note does."""
     with suppress(Exception):  # an exception may be immutable
         path, text = _path_of(type(error)), "".join(format_exception_only(error)).rstrip()
-        if isinstance(error, BaseExceptionGroup) or len(text) > _LONG_MESSAGE or _class_in(text) != path:
+        # The ledger has a run that ends in KeyboardInterrupt as lost, and only the note tells it from a lost lease.
+        if (
+            isinstance(error, BaseExceptionGroup | KeyboardInterrupt)
+            or len(text) > _LONG_MESSAGE
+            or _class_in(text) != path
+        ):
             first_line = str(error).partition("\n")[0]
             error.add_note(f"{_NOTE}{path}: {first_line[:_LONG_MESSAGE]}")
 
@@ -154,5 +159,5 @@ def _path_of(kind: type) -> str:
 
 def _error_in(entry: HistoryEntry) -> Any:
     text = (entry.error or entry.reason or entry.outcome).rstrip()
-    path = _path_of(LeaseLost) if entry.outcome == "lost" else _class_in(text)
+    path = _path_of(LeaseLost) if entry.outcome == "lost" and not _NOTED.search(text) else _class_in(text)
     return TaskError(exception_class_path=path, traceback=_NOTED.sub("", text).rstrip() + "\n")

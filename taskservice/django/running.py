@@ -23,6 +23,7 @@ from ..timing.times import to_datetime
 from . import catalog, results
 from .attempts import attempts_at
 from .passes import call_task
+from .pools import room_in_pools
 
 _STORE_AWAY_WAIT = 1
 
@@ -31,7 +32,8 @@ def fresh_connections(run: object) -> Iterator[None]:
     """Middleware that does for a run what Django does for a request."""
     _close_stale_connections()
     try:
-        yield
+        with room_in_pools(run):
+            yield
     finally:
         _close_stale_connections()
 
@@ -43,8 +45,9 @@ def run_task(run: Run) -> Any:
         django.setup()
         log_relay.install()
     catalog.discover()
-    if (marked := catalog.tasks.get(run.task.handler)) is None:
+    if (found := catalog.find(run.task.handler)) is None:
         raise Fail(f"no app's tasks module defines or imports {run.task.handler}")
+    marked, alias = found
     try:
         call = results.call_of(run.task)
     except msgspec.ValidationError as error:
@@ -53,7 +56,7 @@ def run_task(run: Run) -> Any:
         results.check_arguments(marked, call)
     except TypeError as error:
         raise PayloadMisfit(str(error)) from None
-    task = results.as_enqueued(marked, run.task, call, call.backend or marked.backend)
+    task = results.as_enqueued(marked, run.task, call, call.backend or alias)
     try:
         service, recurs = _service_of(task), bool(run.task.cron or run.task.interval)
     except ImproperlyConfigured as error:

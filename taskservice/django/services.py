@@ -7,6 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.tasks.backends.base import BaseTaskBackend
 
+from ..api.checks import MAX_NAME_LENGTH
 from ..service import TaskService, operations
 from . import catalog, testing_hooks
 from .options import Options, read_options
@@ -35,8 +36,13 @@ class Binding:
                 step(self.service)
         if self._tasks < len(catalog.tasks):
             tasks = dict(catalog.tasks)
-            for name in tasks:
-                self.service.handler(name)(run_task)
+            for name, task in tasks.items():
+                if task.backend == self.alias:
+                    self.service.handler(name)(run_task)
+                elif (
+                    name == task.module_path and len(sent := catalog.handler_name(task, self.alias)) <= MAX_NAME_LENGTH
+                ):
+                    self.service.handler(sent)(run_task)
             ops.know_queues(task.queue_name for task in tasks.values() if task.backend == self.alias)
             self._tasks = len(tasks)
         ops.know_queues(queues)
@@ -48,7 +54,7 @@ _lock = threading.RLock()
 
 def binding_for(backend: BaseTaskBackend) -> Binding:
     alias = backend.alias
-    testing_hooks.before_dropping_databases(_shut_down_services)
+    watch_test_databases()
     testing_hooks.after_each_test(_clear_test_stores)
     catalog.discover()
     try:
@@ -65,6 +71,11 @@ def binding_for(backend: BaseTaskBackend) -> Binding:
             _bindings.pop(alias, None)  # or the next call would get a service that is half set up
             raise
     return binding
+
+
+def watch_test_databases() -> None:
+    testing_hooks.before_dropping_databases(_shut_down_services)
+    testing_hooks.mind_sqlite_logs()
 
 
 def _bind(alias: str, options: Options) -> tuple[Binding, Binding | None]:
@@ -102,4 +113,5 @@ def _replace_lock() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_replace_lock)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_replace_lock)

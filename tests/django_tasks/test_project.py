@@ -1,66 +1,10 @@
-"""examples/django_site, with the app `probe` added. Django's settings are global, so each test starts processes."""
-
-import json
-import os
-import subprocess
-import sys
-from contextlib import contextmanager
-from importlib.metadata import version
-from pathlib import Path
+"""The backend's contract, and the example."""
 
 import pytest
-import sqlalchemy
 
 from taskservice import TaskService
+from tests.django_tasks.project import HAS_TASKS, Project, needs_django_6
 from tests.support import on, wait_until
-
-ROOT = Path(__file__).resolve().parents[2]
-HAS_TASKS = sys.version_info >= (3, 12) and int(version("django").partition(".")[0]) >= 6
-needs_django_6 = pytest.mark.skipif(not HAS_TASKS, reason="Django 6 needs Python 3.12: run `make test-newest`")
-
-
-class Project:
-    def __init__(self, folder, url):
-        self.folder = folder
-        parts = sqlalchemy.make_url(url)
-        self.database = {"NAME": parts.database, "TEST": {"NAME": str(folder / "test.db")}}
-        if parts.get_backend_name() == "postgresql":
-            self.database = {
-                "ENGINE": "django.db.backends.postgresql",
-                "OPTIONS": {"isolation_level": 2, "application_name": "a b&c", "server_side_binding": False},
-                **{"NAME": parts.database, "USER": parts.username, "PASSWORD": parts.password or "p@ss/w:rd?"},
-                **{"HOST": parts.host, "PORT": parts.port},
-            }
-        self.options = {}
-
-    def start(self, *arguments):
-        environment = os.environ | {
-            "PYTHONPATH": str(ROOT),
-            "DJANGO_SETTINGS_MODULE": "tests.django_tasks.probe.settings",
-            "PROBE_DATABASE": json.dumps(self.database),
-            "PROBE_OPTIONS": json.dumps(self.options),
-            "TASKSERVICE_URL": "not the store",
-        }
-        command = [sys.executable, ROOT / "examples/django_site/manage.py", *arguments]
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen(command, cwd=self.folder, env=environment, **output)
-
-    def manage(self, *arguments, code=0):
-        with self.start(*arguments) as process:
-            try:
-                output = process.communicate(timeout=120)[0]
-            finally:
-                process.kill()
-        assert process.returncode == code, output
-        return output
-
-    @contextmanager
-    def node(self, *options):
-        with self.start("taskservice", "run", *options) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
 
 
 @needs_django_6
@@ -79,7 +23,7 @@ def test_with_another_store_tasks_are_enqueued_on_commit(store, sqlite_url, tmp_
     if store == "in memory":
         project.database["TEST"] = {}
     else:
-        project.options = {"url": f"sqlite:///{tmp_path / 'other.db'}", "Timeout": 20}
+        project.options = {"url": "sqlite:///real.db", "test_url": f"sqlite:///{tmp_path / 'other.db'}", "Timeout": 20}
     assert "\nOK (skipped=" in project.manage("test", "tests.django_tasks.probe.cases.Transactions")
     assert (tmp_path / "other.db").exists() == (store == "elsewhere")
 
@@ -87,10 +31,29 @@ def test_with_another_store_tasks_are_enqueued_on_commit(store, sqlite_url, tmp_
 @needs_django_6
 def test_jobs_in_a_store_that_may_be_real_outlast_a_test(sqlite_url, tmp_path):
     project = Project(tmp_path, sqlite_url)
-    project.options = {"url": f"sqlite:///{tmp_path / 'other.db'}"}
+    project.options = {"url": "sqlite:///real.db", "test_url": f"sqlite:///{tmp_path / 'other.db'}"}
     project.manage("test", "--noinput", "tests.django_tasks.probe.cases.LeavesAJobInTheDatabase.test_two")
-    with TaskService(project.options["url"]) as other:
+    with TaskService(project.options["test_url"]) as other:
         assert len(other.jobs()) == 1
+
+
+@needs_django_6
+def test_tests_keep_away_from_the_projects_url(sqlite_url, tmp_path):
+    project = Project(tmp_path, sqlite_url)
+    project.database["TEST"] = {}
+    project.options = {"url": "sqlite:///real.db", "create_schema": False}
+    cases = "tests.django_tasks.probe.cases"
+    project.manage("test", f"{cases}.LeavesAJobInTheDatabase", f"{cases}.Transactions", f"{cases}.OwnStore")
+    assert not (tmp_path / "real.db").exists()
+
+
+@needs_django_6
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_parallel_tests_get_whole_copies_of_a_sqlite_file(method, sqlite_url, tmp_path):
+    project = Project(tmp_path, sqlite_url)
+    project.environment = {"PROBE_START_METHOD": method}
+    assert "\nOK\n" in project.manage("test", "--noinput", "--parallel=2", "tests.django_tasks.probe.parallel")
+    assert list(tmp_path.glob("test*")) == []
 
 
 SUBSCRIBE = """

@@ -3,11 +3,13 @@
 import math
 import sqlite3
 import time
+from functools import partial
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, exc
 from sqlalchemy.pool import QueuePool
 
+from ..sources import source_of
 from . import checkpoints
 from .urls import SqlOptions
 
@@ -40,10 +42,11 @@ def make_engine(url: URL, options: SqlOptions) -> Engine:
             raise ValueError(f"this Python has SQLite {found}, and taskservice needs 3.15 or later")
         event.listen(engine, "connect", lambda connection, _: _set_up_sqlite(connection, options))
     elif engine.driver == "psycopg":
-        from .libpq import connect
+        from .libpq import connect, connect_from
 
-        timeouts = options.timeout, options.timeout + _GRACE
-        event.listen(engine, "do_connect", lambda _, __, args, keywords: connect(*timeouts, *args, **keywords))
+        source, timeouts = source_of(url.query), (options.timeout, options.timeout + _GRACE)
+        opener = partial(connect_from, source, *timeouts) if source else partial(connect, *timeouts, None)
+        event.listen(engine, "do_connect", lambda _, __, args, keywords: opener(*args, **keywords))
     elif engine.driver == "pyodbc":
         event.listen(engine, "connect", lambda made, _: setattr(made, "timeout", math.ceil(options.timeout)))
     return engine

@@ -17,6 +17,7 @@ from psycopg.pq.abc import PGresult
 from psycopg.waiting import Ready, Wait
 
 from ..deadlines import time_allowed
+from ..sources import OPTION, Source
 from .postgres_session import Session
 from .postgres_sql import Statement
 from .writes import Row
@@ -133,12 +134,34 @@ def _ready(socket: int, wanted: int, seconds: float) -> int:
     return (Ready.R if events & ~select.POLLOUT else 0) | (Ready.W if events & select.POLLOUT else 0)
 
 
-def connect(timeout: float, silence: float, *args: Any, **keywords: Any) -> psycopg.Connection[Any]:
+def connect_from(
+    source: Source, timeout: float, silence: float, *args: Any, **keywords: Any
+) -> psycopg.Connection[Any]:
+    """`keywords` are the URL's and the store's defaults. The source's parameters go before them."""
+    del keywords[OPTION]
+    try:
+        parameters, role = source.login(keywords.pop("dbname", ""))
+    except Exception as error:
+        # As a driver's error, it is an outage that a node outlasts. Its text is left out, as it may quote a secret.
+        raise psycopg.OperationalError(f"getting the connection's parameters raised {type(error).__name__}") from None
+    try:
+        return connect(timeout, silence, role, *args, **(keywords | parameters))
+    except psycopg.Error as error:
+        message = str(error)
+    for name in ("password", "sslpassword"):
+        if secret := parameters.get(name):
+            message = message.replace(str(secret), "***")
+    raise psycopg.OperationalError(message)
+
+
+def connect(
+    timeout: float, silence: float, role: str | None, /, *args: Any, **keywords: Any
+) -> psycopg.Connection[Any]:
     keywords["prepare_threshold"] = None  # psycopg would prepare behind a pooler too
     if (allowed := time_allowed(math.inf)) < (float(keywords.get("connect_timeout", 0)) or math.inf):
         keywords["connect_timeout"] = math.ceil(allowed)
     connection = _Connection.connect(*args, **keywords)
-    connection.silence, connection.session = silence, Session(connection, timeout)
+    connection.silence, connection.session = silence, Session(connection, timeout, role)
     connection.loader, connection.names = Transformer(connection.adapters), {}
     try:
         # A pooler makes up the process id that it reports.

@@ -18,6 +18,7 @@ from .postgres_requests import Requests
 from .postgres_rows import Attached, Decisions, action
 from .postgres_sql import Statement
 from .postgres_writes import LOCKED, STALE, WRITTEN
+from .roles import as_role
 from .tables import notes, tasks
 from .writes import Row
 
@@ -56,6 +57,11 @@ class PostgresAccess(Access):
         else:
             statement = sql.bind(sql.REPORT, node, expiry, report)
         self._requests.send(statement, write=True, urgent=True)
+
+    def add_chunks(self, chunks: list[Row]) -> None:
+        if chunks:
+            with self._database.transaction(write=True) as connection, as_role(connection):
+                self._write_chunks(connection, chunks)
 
     def swap_shared(self, writes: Mapping[str, Versioned]) -> set[str]:
         rows = {

@@ -45,8 +45,9 @@ class Wire(Protocol):
 
 
 class Session:
-    def __init__(self, wire: Wire, timeout: float) -> None:
+    def __init__(self, wire: Wire, timeout: float, role: str | None = None) -> None:
         self.is_own = False
+        self.role = role
         self._wire = wire
         millis = str(max(1, int(timeout * 1000)))
         # The second ends a client that froze between its values and its write, whose snapshot would hold back vacuum.
@@ -56,6 +57,8 @@ class Session:
         """Set up a session that no other client will get."""
         lasting = {"default_transaction_isolation": "read committed", "plan_cache_mode": "force_generic_plan"}
         self._wire.query("; ".join(f"SET {name} = '{value}'" for name, value in (lasting | self._settings).items()))
+        if self.role:
+            self._wire.run_together([Statement("SELECT set_config('role', $1, false)", [self.role])])
         self.is_own = True
 
     def read(self, statement: Statement) -> list[Row]:
@@ -76,6 +79,8 @@ class Session:
 
     def _setting_up(self, statement: Statement) -> list[Statement]:
         settings = {} if self.is_own else dict(self._settings)
+        if self.role and not self.is_own:
+            settings["role"] = self.role
         if statement.lock_timeout:
             settings["lock_timeout"] = str(statement.lock_timeout)
         return [set_local(settings)] if settings else []

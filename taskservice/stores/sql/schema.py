@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Dialect, inspect
 
 from . import queries
+from .roles import as_role, set_local_role
 from .tables import changes_for_version_3, migrations, tasks, versions
 from .urls import SqlOptions
 
@@ -16,7 +17,7 @@ _A_DAY = 86_400
 
 def prepare_schema(connect: Connect, options: SqlOptions) -> int | None:
     """Create the schema if that is needed and allowed, and return its version."""
-    with connect(False) as connection:
+    with connect(False) as connection, as_role(connection):
         version = _version(connection)
     if version is None and options.create_schema:
         return migrate(connect, options, only_if_empty=True)
@@ -75,6 +76,7 @@ def _schema_lock(connection: Connection, timeout: float) -> Iterator[None]:
             f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {millis};"
             f"SET LOCAL idle_in_transaction_session_timeout = {millis}; SET LOCAL statement_timeout TO DEFAULT"
         )
+        set_local_role(connection)
         connection.exec_driver_sql("SELECT pg_advisory_xact_lock(8386661161290527346)")
         yield
         connection.exec_driver_sql("COMMIT")

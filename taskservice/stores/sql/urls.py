@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from sqlalchemy import URL, exc, make_url
 
 from ..options import normalized, parse_options
+from ..sources import source_of
 
 _FOR_EVERY_DATABASE = ("create_schema", "timeout")
 _INVALID = "the URL is not valid: expected scheme://user:password@host:port/database"
@@ -65,6 +66,8 @@ def parse_url(text: str, keywords: Mapping[str, object]) -> tuple[URL, SqlOption
 
 def describe(url: URL) -> str:
     """Name the database, without secrets."""
+    if source := source_of(url.query):
+        return f"{source.description} {url.query.get('dbname', '')}".rstrip() + " (PostgreSQL)"
     if url.get_backend_name() != "sqlite":
         address = {name: value for name, value in url.query.items() if name in ("host", "port") and not url.host}
         path, mark, query = url.set(query=address).render_as_string(hide_password=True).partition("?")

@@ -21,7 +21,7 @@ from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskRes
 from django.test import Client, SimpleTestCase, TestCase, TransactionTestCase, override_settings
 from newsletter.models import Subscriber
 
-from taskservice import Fail, StepFailed, Task
+from taskservice import Fail, StepFailed, Task, TaskService
 from taskservice.django import Backend, configure, get_service, recurring
 from taskservice.testing import ManualClock
 
@@ -352,6 +352,14 @@ class LeavesAJobInTheDatabase(LeavesAJob, TransactionTestCase):
     def setUp(self):
         if self._testMethodName == "test_one":  # the classes that are like a SimpleTestCase may have left jobs
             get_service().clear()
+
+
+class OwnStore(SimpleTestCase):
+    def test_a_url_that_a_test_names_is_used(self):
+        with with_options(url="sqlite:///named.db"):
+            id = tasks.echo.enqueue().id
+        with TaskService("sqlite:///named.db") as named:
+            self.assertEqual(named.get(id).status, "waiting")
 
 
 class InATestCase(TestCase):

@@ -1,6 +1,7 @@
 """The example's settings, with this app added."""
 
 import json
+import multiprocessing
 import os
 
 from settings import *  # noqa: F403
@@ -13,3 +14,6 @@ TASKS["default"] |= {
     "OPTIONS": json.loads(os.environ.get("PROBE_OPTIONS", "{}")),
 }
 TASKS["immediate"] = {"BACKEND": "django.tasks.backends.immediate.ImmediateBackend"}
+TASKS |= json.loads(os.environ.get("PROBE_BACKENDS", "{}"))
+if method := os.environ.get("PROBE_START_METHOD"):
+    multiprocessing.set_start_method(method, force=True)

@@ -1,5 +1,7 @@
 import asyncio
 import os
+import threading
+import time
 from contextlib import suppress
 
 from asgiref.sync import sync_to_async
@@ -162,6 +164,31 @@ def fail_between_waits(context):
 def sleep_in_process():
     current_run().sleep("rest", 0.2)
     return current_run().step("after", note, "after")
+
+
+everyone = threading.Barrier(16)
+
+
+@task
+def query_and_wait_for_everyone():
+    Subscriber.objects.count()
+    everyone.wait(20)
+
+
+@task
+def query_and_linger():
+    Subscriber.objects.count()
+    time.sleep(0.4)
+
+
+@task(queue_name="apart")
+def subscribe_in_process(email):
+    subscribe_once.call(email)
+
+
+@task
+def interrupt():
+    raise KeyboardInterrupt("by the task")
 
 
 def unmarked():
