@@ -145,7 +145,7 @@ def test_a_node_goes_on_after_the_password_is_rotated(roles, tmp_path):
 def test_an_engine_that_fetches_its_credentials_serves_nodes_workers_and_commands(postgresql_url, tmp_path):
     project, secret = Project(tmp_path, postgresql_url), tmp_path / "secret.json"
     credentials = {name: project.database.pop(name.upper()) for name in ("user", "password", "host", "port")}
-    project.database["ENGINE"] = "tests.django_tasks.probe.vault"
+    project.database |= {"ENGINE": "tests.django_tasks.probe.vault", "HOST": str(tmp_path)}  # no server is there
     secret.write_text(json.dumps(credentials))
     id = project.shell(MIGRATE + "print(tasks.subscribe_in_process.enqueue('a@example.com').id)")
     with TaskService(postgresql_url) as service, project.node():
