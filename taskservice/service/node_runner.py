@@ -19,6 +19,7 @@ from ..model.spans import FOREVER
 from ..repository.migration import OlderNodesAlive
 from ..repository.queue_states import read_pauses
 from ..runtime.logs import about, log
+from ..runtime.servers import refuse_to_start_in_a_master
 from ..timing.times import to_timedelta
 from .client import Client
 from .connection import Connection
@@ -46,6 +47,7 @@ class NodeRunner:
         context = self._context
         if loop is not None and (not isinstance(loop, AbstractEventLoop) or loop.is_closed()):
             raise TypeError("loop must be an open event loop, as from asyncio.get_running_loop()")
+        refuse_to_start_in_a_master()
         with self.lock:
             self._connection.refuse_if_stopping()
             if self.background is not None:
