@@ -20,7 +20,7 @@ def cron(
     count: Annotated[int, typer.Option("--count", "-n", min=1, max=1000, metavar="N", help="How many times.")] = 5,
     after: Annotated[str, typer.Option(metavar="TIME", help="Look from here.")] = "now",
     dialect: Annotated[
-        str | None, typer.Option("--from", metavar="DIALECT", help="Convert it from quartz, spring or aws.")
+        str | None, typer.Option("--from", metavar="DIALECT", help="Convert it from quartz, spring, aws or celery.")
     ] = None,
     json: Json = False,
 ) -> None:

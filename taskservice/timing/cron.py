@@ -53,7 +53,7 @@ class Cron:
 
     @staticmethod
     def convert(expr: str, dialect: str) -> str:
-        """Rewrite an expression of "quartz", "spring" or "aws" (EventBridge) as one of ours with the same meaning.
+        """Rewrite an expression of "quartz", "spring", "aws" (EventBridge) or "celery" as ours for the same times.
 
         Raises `ValueError` if there is none. The zone is not part of an expression: Quartz and Spring default to the
         machine's zone, and we to UTC.

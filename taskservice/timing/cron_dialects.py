@@ -1,16 +1,20 @@
-"""Cron expressions of Quartz, Spring and AWS EventBridge: converting them, and telling when one may be theirs."""
+"""Cron expressions of Quartz, Spring, AWS and Celery: converting them, and telling when one may be theirs."""
 
 import re
 from contextlib import suppress
 
 from ..errors import did_you_mean
 from .cron_fields import ANY, MACROS, CronFields
-from .cron_syntax import DAY, DAY_NAMES, LAST, WEEKDAY, Field, NthWeekday, Term, parse_field, values_of
+from .cron_syntax import DAY, DAY_NAMES, LAST, MONTH_NAMES, WEEKDAY, Field, NthWeekday, Term, parse_field, values_of
 from .cron_words import describe
 
-DIALECTS = {"quartz": "Quartz", "spring": "Spring", "aws": "AWS"}
+DIALECTS = {"quartz": "Quartz", "spring": "Spring", "aws": "AWS", "celery": "Celery"}
 
 _QUARTZ_WEEKDAY = Field("day-of-week", range(1, 8), "1-7 from Sunday, sun-sat, 6L or mon#2", DAY_NAMES, cycle=7)
+_CELERY_DAY = Field("day-of-month", DAY.values, "1-31")
+_CELERY_WEEKDAY = Field("day-of-week", range(7), "0-6 from Sunday, or sun-sat", DAY_NAMES)
+# Celery reads only the first three letters of a name.
+_LONG_NAME = re.compile(rf"\b({'|'.join(DAY_NAMES + MONTH_NAMES)})[a-z]+", re.IGNORECASE)
 _JENKINS_HASH = re.compile(r"(^|[ ,])h($|[ ,/(])")
 
 
@@ -21,7 +25,8 @@ def convert(expr: str, dialect: str) -> str:
     try:
         if dialect == "spring" and expr in MACROS:
             return expr
-        fields = {"quartz": _from_quartz, "spring": _from_spring, "aws": _from_aws}[dialect](expr)
+        readers = {"quartz": _from_quartz, "spring": _from_spring, "aws": _from_aws, "celery": _from_celery}
+        fields = readers[dialect](expr)
         if fields[6] == "*":
             fields = fields[1:6] if fields[0] == "0" else fields[:6]
         converted = " ".join(fields)
@@ -57,7 +62,8 @@ def advice(expr: str) -> str:
         return ". For an AWS rate, use an interval"
     texts = expr.split()
     aws = expr.startswith("cron(") or (len(texts) == 6 and ("?" in (texts[2], texts[4]) or texts[5][:4].isdigit()))
-    for dialect, likely in (("aws", aws), ("quartz", "?" in texts[3:6:2]), ("spring", True)):
+    celery = ", " in expr or any(len(name[0]) > 4 for name in _LONG_NAME.finditer(expr))
+    for dialect, likely in (("aws", aws), ("quartz", "?" in texts[3:6:2]), ("celery", celery), ("spring", True)):
         with suppress(ValueError):
             if likely:
                 return (
@@ -75,6 +81,21 @@ def _from_aws(expr: str) -> list[str]:
     if len(texts) != 6:
         raise ValueError(f"expected 6 fields (minute hour day-of-month month day-of-week year), got {len(texts)}")
     return _from_quartz(" ".join(["0", *texts]))
+
+
+def _from_celery(expr: str) -> list[str]:
+    """The fields are in the order of `crontab.from_string`, which is not that of `crontab`'s own arguments."""
+    texts = _LONG_NAME.sub(r"\1", re.sub(" ?, ?", ",", expr)).split()
+    if len(texts) != 5:
+        raise ValueError(f"expected 5 fields (minute hour day_of_month month_of_year day_of_week), got {len(texts)}")
+    if any(re.search(r"(^|,)\w+/", text) for text in texts):
+        raise ValueError("a step needs * or a range before it, as in 5-59/20")
+    minute, hour, day, month, weekday = texts
+    parse_field(_CELERY_DAY, day)  # Celery has no L, W or ?
+    if weekday != "*":
+        terms = parse_field(_CELERY_WEEKDAY, weekday)
+        day, weekday = (day, _by_name(terms, 0)) if day == "*" else _on_both_days(day, terms)
+    return ["0", minute, hour, day, month, weekday, "*"]
 
 
 def _from_quartz(expr: str) -> list[str]:

@@ -51,6 +51,11 @@ def test_hours_wrap():
 @pytest.mark.parametrize(
     ("dialect", "theirs", "ours"),
     [
+        ("celery", "0 9 1-7 * tue", "0 9 * * tue#1"),
+        ("celery", "0, 15, 30 * * * *", "0,15,30 * * * *"),
+        ("celery", "0 9 13 * Friday", "0 9 13 * +fri"),
+        ("celery", "*/15 22-2 */2 january-march */2", "*/15 22-2 */2 jan-mar +sun,tue,thu,sat"),
+        ("celery", "0 0 * * fri-mon/2", "0 0 * * sun,fri"),
         ("quartz", "0 10 10 ? * 2-6", "10 10 * * mon-fri"),
         (" Quartz", "30  15 10 ? * 6L 2030-2035", "30 15 10 * * fril 2030-2035"),
         ("quartz", "0 15 10 ? * 1#3", "15 10 * * sun#3"),
@@ -80,6 +85,10 @@ def test_convert(dialect, theirs, ours):
     ("dialect", "expr", "cause"),
     [
         ("quarz", "* * * * * ?", "did you mean 'quartz'"),
+        ("celery", "0 0 9 * * 1", "expected 5 fields"),
+        ("celery", "0 9 * * 7", "0-6 from Sunday"),
+        ("celery", "0 9 L * *", "use 1-31"),
+        ("celery", "5/20 * * * *", "a step needs"),
         ("quartz", "0 9 * * 1", "expected 6 fields"),
         ("quartz", "0 0 9 ? * 0", "1-7 from Sunday"),
         ("quartz", "0 0 9 1 * 2", "must be ?"),
@@ -143,3 +152,9 @@ def test_the_author_is_warned_once_and_a_reader_never(caplog):
         Task("again", cron="0 0 9 ? * 2")
         taskservice.Cron("0 0 9 ? * 3")
     assert caplog.messages == [Cron("0 0 9 ? * 2").warning, Cron("0 0 9 ? * 3").warning]
+
+
+@pytest.mark.parametrize(("expr", "ours"), [("0, 15, 30 * * * *", "0,15,30"), ("0 9 1-7 * tuesday", "tue#1")])
+def test_a_refused_celery_expression_comes_with_its_conversion(expr, ours):
+    with pytest.raises(ValueError, match=f"It looks like Celery cron.*{ours}"):
+        Cron(expr)
