@@ -85,6 +85,12 @@ def test_a_recurring_task_cannot_be_after_a_job(graph, service):
     [
         ({"minutes": 60}, {"cron": "0 0 * * *", "tz": "Asia/Kolkata"}, True),
         ({"minutes": 45}, {"minutes": 60}, True),
+        ({"cron": "0 0 * * *", "tz": "America/Los_Angeles"}, {"cron": "0 0 * * *"}, True),
+        ({"cron": "0 0 * * *", "tz": "Asia/Tokyo"}, {"minutes": 24 * 60}, True),
+        ({"cron": "0 0 * * *", "tz": "Asia/Tokyo"}, {"cron": "0 12 * * *", "lookback": 27 * 3600}, False),
+        ({"cron": "0 0 * * *", "tz": "Asia/Tokyo"}, {"cron": "0 15 * * *"}, False),
+        ({"cron": "0 0 * * *", "tz": "Asia/Tokyo"}, {"minutes": 60}, False),
+        ({"cron": "0 2 * * *", "tz": "Europe/Paris"}, {"cron": "0 9 * * *", "tz": "Europe/Berlin"}, False),
         ({"minutes": 60}, {"cron": "0 0 * * *", "tz": "Europe/Berlin"}, False),
         ({"cron": "0 2 * * *"}, {"cron": "0 9 * * *"}, False),
         ({"cron": "0 2 * * *"}, {"minutes": 60}, False),
