@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Self
 
+import msgspec
+
 from .api.checks import check_count, encode_json
 from .api.current import handler_argument
-from .api.run import Inputs, Run
+from .api.ranges import SliceRange
+from .api.run import Run, set_inputs
 from .api.task import Task, spec_of
 from .engine.calls import NEVER, PASSED, Claim
 from .engine.running.no_node import NoNode
@@ -74,6 +77,7 @@ def make_run(
 
     Each keyword sets the run's attribute of that name. `time_slice` defaults to now, or to the last boundary of a
     recurring task. A cron task without a `tz` is in UTC. Inside `with make_run(...)`, `current_run()` returns it.
+    `inputs` has a result for each parent of a job, or a `SliceRange` for each upstream task of a slice.
 
     Steps run at once and only once, and a sleep takes no time. `steps` gives results by a step's name: a signal's
     value, the children's results, or a result in place of calling the function. Give an exception to have it raised.
@@ -88,7 +92,13 @@ def make_run(
     count = check_count(attempt, "attempt", 1, 1_000_000)
     record.current = Attempt(slice, slice, count, schedule=schedule, reason=reason, generation=generation)
     record.lease = Lease("test", now, FOREVER)
-    results: dict[str, bytes | None] = {id: encode_json(result, "a result") for id, result in (inputs or {}).items()}
-    claim = Claim(record, Clock(), PASSED if cancelled else NEVER, Inputs(results=results))
+    claim = Claim(record, Clock(), PASSED if cancelled else NEVER)
     claim.channel, claim.checkpoint = NoNode(stopping, steps or {}), encode_json(saved, "saved")
-    return TestRun(claim)
+    run = TestRun(claim)
+    set_inputs(run, {id: _as_input(value) for id, value in (inputs or {}).items()})
+    return run
+
+
+def _as_input(value: Any) -> Any:
+    """A parent's result reaches its child as JSON, so a tuple, for one, arrives as a list."""
+    return value if isinstance(value, SliceRange) else msgspec.json.decode(encode_json(value, "a result"))

@@ -14,7 +14,7 @@ from ..model.spans import Reason, Span
 from ..timing.times import Duration, duration_micros, to_datetime, to_timedelta
 from .async_run import AsyncRun
 from .checks import encode_json
-from .ranges import SliceRange, slice_range
+from .ranges import SliceRange, slice_range, total_slices
 from .retry import Retry
 from .step_runner import StepRunner, checked_call, checked_receive, checked_sleep, checked_work
 from .task import Task, task_of
@@ -62,6 +62,7 @@ class Inputs(msgspec.Struct):
     missing: dict[str, list[Span]] = {}
     results: dict[str, bytes | None] = {}
     dropped: dict[str, str] = {}  # the parents whose results could not be stored, and why
+    slices: dict[str, list[Span]] = {}  # the inputs of a slice that have succeeded
 
 
 class _IncompleteInputs(Mapping[str, Any]):
@@ -166,13 +167,17 @@ class Run:
 
     @property
     def inputs(self) -> Mapping[str, Any]:
-        """The results of the jobs in a job's `after`, by id and in that order.
+        """What the tasks in `after` have provided, by id and in that order.
 
-        Reading one that was dropped, because it was too large or not JSON, raises `Fail` with the cause.
+        A job gets its parents' results. Reading one that was dropped, because it was too large or not JSON, raises
+        `Fail` with the cause. A slice gets a `SliceRange` from the first to the last of its inputs that have succeeded.
+        Any gaps in that are in `missing`, and a task with no such input is left out.
         """
         if self._inputs is None:
             found = self._state.inputs or Inputs()
             results = {id: msgspec.json.decode(result) if result else None for id, result in found.results.items()}
+            for id, spans in found.slices.items():
+                results[id] = SliceRange(to_datetime(spans[0].first), to_datetime(spans[-1].last), total_slices(spans))
             self._inputs = _IncompleteInputs(results, found.dropped) if found.dropped else results
         return self._inputs
 
@@ -295,3 +300,7 @@ def _amount(value: Any, name: str) -> int | float:
 
 def engine_side(run: Run) -> RunState:
     return run._state
+
+
+def set_inputs(run: Run, inputs: Mapping[str, Any]) -> None:
+    run._inputs = inputs

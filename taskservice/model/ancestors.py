@@ -87,5 +87,6 @@ def waits(record: Record, seen: Upstreams, now: int) -> dict[str, Wait]:
 
 
 def _running_again(record: Record) -> list[Span]:
-    """The slices of a backfill or a refresh that have yet to succeed."""
-    return [span for span in timeline.pending(record) if span.generation]
+    """The slices of a backfill or a refresh that have yet to succeed, and still can."""
+    pending = [span for span in timeline.pending(record) if span.generation]
+    return [span for span in pending if span.kind == "running"] if record.status == "cancelled" else pending

@@ -35,9 +35,10 @@ def usable(upstream: Record | None) -> Record | None:
 
 def unsettled(record: Record, upstream: Record, line: list[Span]) -> list[Span]:
     """The slices of `upstream`, whose timeline is `line`, that `record` may not start without."""
-    kinds = _UNSETTLED
-    if not record.definition.partial or upstream.status == "cancelled":
-        kinds = kinds | {"skipped", "unknown"}
+    if upstream.status == "cancelled":
+        kinds = frozenset({"running"})  # no other slice can be retried or backfilled, so a hold would never end
+    else:
+        kinds = _UNSETTLED if record.definition.partial else _UNSETTLED | {"skipped", "unknown"}
     return [span for span in line if span.kind in kinds] + undelivered(record, upstream)
 
 
@@ -113,21 +114,27 @@ def inputs_of(record: Record, line: list[Span], slice: int, schedule: Schedule) 
     return [replace(earlier[-1], first=earlier[-1].last)] if earlier else []
 
 
-def missing(record: Record, upstreams: Upstreams) -> dict[str, list[Span]]:
-    """The inputs of the current attempt that have not succeeded. For an unknown task, the list is empty."""
+def of_attempt(record: Record, upstreams: Upstreams) -> tuple[dict[str, list[Span]], dict[str, list[Span]]]:
+    """The inputs of the current attempt that have succeeded, and those that have not, by task.
+
+    A task that has none of a sort is left out, except that an unknown task has an empty list of the second.
+    """
     assert record.current is not None
     slice, schedule = record.current.slice, record.current.schedule or timeline.schedule_of(record)
-    found: dict[str, list[Span]] = {}
+    present: dict[str, list[Span]] = {}
+    missing: dict[str, list[Span]] = {}
     for id in record.definition.after:
         if (upstream := usable(upstreams.get(id))) is None:
-            found[id] = []
+            missing[id] = []
             continue
         line = timeline.timeline_since(upstream, timeline.window_start(record, slice, schedule))
         inputs = inputs_of(record, line, slice, schedule)
+        if succeeded := [span for span in inputs if span.kind in _PRESENT]:
+            present[id] = succeeded
         absent = [Span(span.first, span.last, span.schedule, "skipped") for span in inputs if span.kind not in _PRESENT]
         if absent:
-            found[id] = list(spans.merged(absent))
-    return found
+            missing[id] = list(spans.merged(absent))
+    return present, missing
 
 
 def to_refresh(record: Record, upstream: Record, changed: list[Span]) -> list[Span]:

@@ -49,6 +49,11 @@ def on_new_schedule(record: Record, now: int) -> None:
         _tell(record, _has_awaited, now)
 
 
+def on_cancel(record: Record, now: int) -> None:
+    """The slices of a recurring task that are awaited will never come, and no longer hold anything."""
+    _tell(record, _has_awaited, now)
+
+
 def on_job_ended(record: Record, now: int) -> None:
     if record.status == "cancelled":
         _tell(record, lambda link: not link.to_tell, now)

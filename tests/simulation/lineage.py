@@ -34,6 +34,8 @@ class Lineage:
         # A claim reads the upstream tasks after the dependent's last write, so it must know what was true by then.
         self._known = defaultdict(dict)
         self._backfilled = defaultdict(set)
+        self._written = {}  # by task: when it last was
+        self._revived = {}  # by task: when it was last scheduled again after a cancel
         self.checked = 0
 
     def on_write(self, old, new):
@@ -45,6 +47,9 @@ class Lineage:
             self._on_line(new, line, order)
         if new.lease and not (old and old.lease and old.lease.token == new.lease.token):
             self._on_lease(new, order)
+        self._written[new.id] = order
+        if old and old.status == "cancelled" != new.status:
+            self._revived[new.id] = order
         if named and not new.is_job:
             self._check_not_forgotten(new)
             self._known[new.id] = {id: (self._slices(id), self._to_run_again(new, id)) for id in named}
@@ -103,7 +108,9 @@ class Lineage:
             if id not in self._witness.records:
                 return f"{id} is unknown"
             slices, owed = self._known[record.id].get(id, (set(), set()))
-            inputs = self._inputs(id, start, end)
+            if self._revived.get(id, 0) > self._written.get(record.id, 0):
+                continue  # the claim may have read it while it was cancelled
+            inputs = self._awaitable(id, start, end)
             for slice in sorted(inputs & slices):
                 if not self._is_settled(record, id, slice):
                     return f"{id} {self._at(slice)} is not settled"
@@ -132,11 +139,12 @@ class Lineage:
     def _has_cause(self, record, start, end):
         for id in record.definition.after:
             upstream = self._witness.records.get(id)
-            if upstream is None or upstream.status == "cancelled":
+            if upstream is None:
                 return True
             owed = {slice for span in _open(upstream) for slice in range(span.first, span.last + 1, span.schedule.step)}
             owed |= {slice for slice, _ in self._to_run_again(record, id)}
-            if any(slice in owed or not self._is_settled(record, id, slice) for slice in self._inputs(id, start, end)):
+            inputs = self._awaitable(id, start, end)
+            if any(slice in owed or not self._is_settled(record, id, slice) for slice in inputs):
                 return True
         return False
 
@@ -171,6 +179,13 @@ class Lineage:
             return True
         return slice in self._skipped[id] and (record.definition.partial or self._skipped[id][slice] in _GONE_WITHOUT)
 
+    def _awaitable(self, id, start, end):
+        """The inputs that can hold a slice. Of a cancelled task's, that is only the one that is still running."""
+        inputs, upstream = self._inputs(id, start, end), self._witness.records[id]
+        if upstream.status != "cancelled":
+            return inputs
+        return inputs & {upstream.current.slice} if upstream.lease else set()
+
     def _inputs(self, id, start, end):
         slices = self._slices(id)
         if inside := {slice for slice in slices if start < slice <= end}:
@@ -195,6 +210,7 @@ class Lineage:
     def _owed_again(self, id):
         record = self._witness.records.get(id)
         spans = [span for span in _open(record) if span.generation] if record and not record.is_job else []
+        spans = [span for span in spans if record.status != "cancelled" or span.kind == "current"]
         return {(at, span.generation) for span in spans for at in range(span.first, span.last + 1, span.schedule.step)}
 
     def _to_run_again(self, dependent, id):

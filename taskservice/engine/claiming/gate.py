@@ -22,6 +22,8 @@ from ..context import NodeContext
 from ..guard import Guard
 
 _MOST_WARNED = 10_000
+_IS_UNKNOWN = "task %r is held: it is after %r, and no recurring task has that id"
+_IS_CANCELLED = "task %r is after %r, which is cancelled, so it runs without that input and finds it in run.missing"
 
 
 class Verdict(Struct, gc=False):
@@ -55,14 +57,15 @@ class Verdict(Struct, gc=False):
             done = [self.upstreams[id] for id in leased.definition.after]
             dropped = {parent.id: parent.result_dropped for parent in done if parent.result_dropped is not None}
             return Inputs(results={parent.id: parent.result for parent in done}, dropped=dropped)
-        return Inputs(missing=inputs.missing(leased, self.upstreams))
+        slices, missing = inputs.of_attempt(leased, self.upstreams)
+        return Inputs(missing=missing, slices=slices)
 
 
 class Gate:
     def __init__(self, context: NodeContext, guard: Guard) -> None:
         self._context = context
         self._guard = guard
-        self._warned: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
 
     def examine(self, chosen: list[Choice], records: dict[str, Record]) -> dict[str, Verdict]:
         """A verdict for each dependent that may be claimed or held now. It updates `records` with what it writes."""
@@ -100,14 +103,15 @@ class Gate:
             for id in () if record.is_job else record.definition.after:
                 if inputs.usable(found.get(id)) is None:
                     unknown[id].append(record.id)
-                    self._warn(record, id)
+                    self._warn(_IS_UNKNOWN, record, id)
+                elif found[id].status == "cancelled":
+                    self._warn(_IS_CANCELLED, record, id)
         UNKNOWN_UPSTREAMS.add(self._context.store, unknown)
         return pipelines.read_many(self._context.store, list(unknown))
 
-    def _warn(self, record: Record, upstream: str) -> None:
-        if upstream not in self._warned:
-            self._warned = {upstream} if len(self._warned) >= _MOST_WARNED else self._warned | {upstream}
-            message = "task %r is held: it is after %r, and no recurring task has that id"
+    def _warn(self, message: str, record: Record, upstream: str) -> None:
+        if (key := (message, upstream)) not in self._warned:
+            self._warned = {key} if len(self._warned) >= _MOST_WARNED else self._warned | {key}
             log.warning(message, record.id, upstream, extra=about(self._context.node, record.id))
 
 

@@ -119,12 +119,13 @@ def test_a_pause_holds_and_what_it_skipped_holds_unless_partial(graph, service, 
 
 
 @on("sqlite")
-def test_a_cancelled_upstream_task_holds_even_past_its_retention(graph, service):
-    graph.thirds_and_hours(partial=True)
+def test_a_cancelled_upstream_task_is_kept_past_its_retention_and_so_never_becomes_unknown(graph, service):
+    graph.thirds_and_hours(catch_up="latest")
     graph.tick("14:20")
     service.cancel("m")
-    assert graph.tick("15:00") == graph.tick("15:00", day=20) == ""
-    assert graph.why("h") == [("upstream", "h", "15:00"), ("ended", "m", "14:40")]
+    assert graph.tick("15:00") == "h@15:00" and graph.missing("h") == {"m": [("14:40", "15:00")]}
+    graph.tick("15:00", day=20)
+    assert graph.tick("16:00", day=20) == "h@16:00" and service.get("m").status == "cancelled"
     service.cancel("h")
     graph.tick("15:00", day=30)
     assert service.get("m") is None
