@@ -1,13 +1,17 @@
 import json
 import runpy
-import sqlite3
 import uuid
-from contextlib import closing
+from collections import Counter
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pytest
 from fastapi.testclient import TestClient
 
+import taskservice
+from taskservice.testing import ManualClock
 from tests.docs.pages import ROOT, run_python
 from tests.support import at, on, wait_until
 
@@ -25,27 +29,56 @@ def test_every_example_is_tested():
     assert sorted(file.name for file in ROOT.glob("examples/*.py")) == ["imports.py", "rollup.py", "web.py"]
 
 
-def test_the_rollup_agrees_with_a_direct_query_after_late_usage(tmp_path):
+def test_the_rollup_reports_each_date_and_repairs_it(tmp_path):
     output = run_python(ROOT / "examples/rollup.py", folder=tmp_path)
-    assert [line.split()[2] for line in output.splitlines() if " used " in line] == ["200", "400", "299", "400"]
-    with closing(sqlite3.connect(tmp_path / "usage.db")) as db:
-        for level, seconds in (("minute", 60), ("hour", 3600), ("day", 86400)):
-            direct = "SELECT tenant, cast(time / ?1 AS INTEGER) * ?1, sum(amount) FROM usage GROUP BY 1, 2"
-            rolled = "SELECT tenant, start, amount FROM totals WHERE level = ? AND amount > 0"
-            assert set(db.execute(rolled, [level])) == set(db.execute(direct, [seconds]))
+    amounts = [int(line.split()[2]) for line in output.splitlines() if " used " in line]
+    assert amounts == [101, 201, 102, 202, 103, *(151, 201, 102, 202, 302, 103, 303)]
+
+
+def test_the_rollups_report_agrees_with_a_direct_query_as_tenants_come_and_go(load_example, monkeypatch, caplog):
+    first = date(2031, 3, 8)  # clocks in Los Angeles change on the 9th
+    days = [first + timedelta(days=number) for number in range(3)]
+    clock = ManualClock(datetime(2031, 3, 7, tzinfo=UTC))
+    monkeypatch.setattr(taskservice, "TaskService", partial(taskservice.TaskService, "memory://", clock=clock))
+    example = load_example("rollup.py")
+    zones = {"east": "Pacific/Kiritimati", "west": "Pacific/Pago_Pago", "la": "America/Los_Angeles"}
+    tenants = {name: example.Tenant(name, zone, first) for name, zone in zones.items()}
+    zones["joins"], direct = "Asia/Kolkata", Counter()
+    for name, zone in zones.items():
+        for number in range(1, 25):
+            time = clock.now() + number * timedelta(hours=4, minutes=50)
+            example.record(name, time, number)
+            direct[time.astimezone(ZoneInfo(zone)).date(), name] += number
+
+    def report_after(day):
+        clock.advance(example.midnight(day + example.DAY, example.LAST_ZONE) - clock.now())
+        example.service.tick()
+        with example.database() as db:
+            return dict(db.execute("SELECT tenant, amount FROM report WHERE date = ?", [day.isoformat()]))
+
+    with example.service as service:
+        example.set_tenants(list(tenants.values()))
+        assert report_after(days[0]) == {name: direct[days[0], name] for name in ("east", "west", "la")}
+        tenants["joins"] = example.Tenant("joins", zones["joins"], days[1])
+        tenants["la"] = tenants["la"]._replace(last=days[1])
+        example.set_tenants(list(tenants.values()))
+        assert report_after(days[1]) == {name: direct[days[1], name] for name in zones}
+        assert service.cancel("west/day") and service.cancel("west/hour")
+        assert report_after(days[2]) == {name: direct[days[2], name] for name in ("east", "joins")}
+    assert "do not add up" not in caplog.text
 
 
 def test_the_rollup_is_idempotent_and_refuses_a_stale_run(load_example):
     example = load_example("rollup.py")
 
     def roll_up(token):
-        task = SimpleNamespace(payload={"tenant": "acme", "level": "minute"})
-        example.rollup(SimpleNamespace(task=task, window=(at("13:00"), at("13:01")), token=token))
+        task = SimpleNamespace(payload={"tenant": "acme", "level": "hour"})
+        example.rollup(SimpleNamespace(task=task, window=(at("13:00"), at("14:00")), token=token))
         with example.database() as db:
             return db.execute("SELECT amount, token FROM totals").fetchall()
 
     example.record("acme", at("13:00"), 1)
-    example.record("acme", at("13:01"), 50)
+    example.record("acme", at("14:00"), 50)
     example.record("globex", at("13:00"), 50)
     assert roll_up(20) == roll_up(20) == [(1, 20)]
     example.record("acme", at("13:00:30"), 2)
