@@ -76,7 +76,7 @@ def inputs_of(ops: Operations, record: Record, slice: int) -> list[Input]:
                 report = slice_report(plain, to_micros(first) - 1, to_micros(last), now)
                 ranges = [(outcome, part) for outcome, each in report.ranges.items() for part in each]
                 if upstream.status == "cancelled":
-                    # A report counts its later slices as outside, but those hold a slice, and outside ones do not.
+                    # A report counts its later slices as outside, which would hide why they are missing.
                     names = {"coming": "cancelled", "outside": "outside"}
                     ranges = [pair for pair in ranges if pair[0] != "outside"]
                     ranges += [(names[span.kind], slice_range(span)) for span in spans if span.kind in names]

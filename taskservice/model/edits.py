@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from . import jobs, journals, spans, timeline, turns
+from . import jobs, journals, links, spans, timeline, turns
 from .record import Attempt, Backoff, Entry, Record, Replacement
 from .runs import end_expired_lease, settle
 from .spans import FOREVER, Kind, Span
@@ -55,6 +55,8 @@ def cancel(record: Record, now: int, reason: str = "task cancelled", running: bo
             turns.write_off(new, span, "cancelled", reason, now)
     new.spans = tuple(span for span in new.spans if span.kind == "failed")
     new.status, new.since, new.next, new.paused = "cancelled", now, None, False
+    if not new.is_job:
+        links.on_cancel(new, now)
     return settle(new, now)
 
 
@@ -73,6 +75,8 @@ def undo_cancel(record: Record, before: Record, cancelled: Record, now: int) -> 
             new.current = before.current
     for journal in new.journals:
         journals.wake(new, journal, now)  # the next pass enlists the children that were cancelled with it
+    if not new.is_job:
+        links.on_new_schedule(new, now)  # a dependent may have run without it meanwhile, and then needs a refresh
     return settle(new, now)
 
 

@@ -237,7 +237,7 @@ class Record(Struct, array_like=True, omit_defaults=True, gc=False):
     editors: bytes = b""  # signatures of the last calls by users, which runs do not push out
     outcomes: Spans = ()  # how each past slice ended
     seams: tuple[tuple[int, int], ...] = ()  # the first slice of each new schedule, and the start of its window
-    trace: str | None = None  # the W3C `traceparent` of the call that enqueued the job
+    trace: str | None = None  # the W3C `traceparent` of the call that enqueued the job, and any `tracestate`
     unused: None = None  # holds the position of a field that version 2 stored empty
     pipeline: Pipeline | None = None
     replacement: Replacement | None = None  # takes over when the lease ends

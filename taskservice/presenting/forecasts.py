@@ -44,7 +44,9 @@ def downstream_warning(forecast: Forecast) -> str:
         if running
         else ""
     )
-    return text + (f" Every later slice of {counted(cut_off, 'dependent task')} will be held." if cut_off else "")
+    if cut_off:
+        text += f" Every later slice of {counted(cut_off, 'dependent task')} will run without this input."
+    return text
 
 
 def _described(effect: Effect) -> str:
@@ -60,7 +62,7 @@ def _described(effect: Effect) -> str:
     if effect.waiting:
         parts.append(f"{_count(effect.waiting)} will wait {_WAITS[effect.obstacle]}")
     if effect.is_cut_off:
-        parts.append("every later slice will be held")
+        parts.append("every later slice will run without this input")
     return "; ".join(parts)
 
 

@@ -23,7 +23,7 @@ class Effect:
     waiting: list[Span] = field(default_factory=list)  # those of them that cannot start yet
     obstacle: Obstacle = "inputs"  # what those wait for
     runs_once: bool = False
-    is_cut_off: bool = False  # a task that it is after is cancelled, which holds all its later slices
+    is_cut_off: bool = False  # a task that it is after is cancelled, so its later slices run without that
 
 
 Forecast = dict[str, Effect]  # by task, with upstream tasks first

@@ -104,11 +104,13 @@ def test_forgetting_asks_anew_if_it_would_release_another_task(service, client, 
     assert "Nothing has been done yet" in again and "audit : 1 slice" in again and service.get("usage").failed
 
 
-def test_cancelling_says_that_later_slices_will_be_held(client, graph, invoice):
+def test_cancelling_says_that_later_slices_will_run_without_it(client, graph, invoice):
     question = submit(client, client.get("/task?id=usage"), "Cancel task")
-    assert "invoice : every later slice will be held" in text_of(question)
-    assert "Every later slice of 1 dependent task will be held." in text_of(submit(client, question, "Cancel the task"))
-    assert graph.tick("15:01") == ""
+    assert "invoice : 1 slice, 2031-05-01 14:00:00 UTC; releases 1 held slice" in text_of(question)
+    assert "every later slice will run without this input" in text_of(question)
+    notice = text_of(submit(client, question, "Cancel the task"))
+    assert "Every later slice of 1 dependent task will run without this input." in notice
+    assert graph.tick("15:01") == "invoice@14:00 invoice@15:00"
     page = text_of(client.get("/slice?id=invoice&at=2031-05-01T15:00Z"))
     assert "cancelled 2031-05-01 14:20:00 to 2031-05-01 15:00:00" in page and "outside" not in page
 
