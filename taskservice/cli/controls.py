@@ -9,7 +9,7 @@ from ..api.views import TaskState
 from ..api.waits import wait_of
 from ..model import edits
 from ..model.record import Record
-from ..presenting.obstacles import caller_keeps_failure, obstacle_to, pauses_in_the_way, run_in_progress
+from ..presenting.obstacles import caller_keeps_failure, obstacle_to, obstacles_to_many, run_in_progress
 from ..presenting.plans import CORRECTION, RUN_IS_STOPPED, failed_work, live_work, side_notes
 from ..presenting.steps import wake_notice
 from ..presenting.wording import counted, is_job
@@ -237,7 +237,7 @@ def _retry_all(service: TaskService, queue: str | None, only: Filter | None) -> 
     with progress("Retrying") as advance:
         result = plan.carry_out(advance)
     say(f"Retrying {counted(result.done.tasks, 'task')}.{side_notes(result)}")
-    _warn_of(pauses_in_the_way(service, result.done))
+    _warn_of(obstacles_to_many(service, result.done))
 
 
 def _retry_one(service: TaskService, id: str, slice: datetime | None) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from ..api.ranges import total_slices
 from ..presenting.forecasts import effect_lines, totals
+from ..presenting.obstacles import unserved
 from ..presenting.plans import cancel_warning, side_notes
 from ..presenting.wording import counted
 from ..service import operations
@@ -17,7 +18,7 @@ from .connecting import Id, Json, Url, Yes, connected, known_task
 from .documents import print_json
 from .exits import Code, fail
 from .selecting import Group, Prefix, select_fillable
-from .terminal import coloured, progress, say, table
+from .terminal import coloured, progress, say, table, warn
 from .wording import moment, slice_range
 
 Zone = Annotated[str, typer.Option("--tz", metavar="ZONE", help="For times without a zone. Default: this machine's.")]
@@ -104,6 +105,7 @@ def backfill(
         ids = [record.id for record in select_fillable(service, group, prefix)] if id is None else [id]
         admin, touching = operations(service).admin, Period.touching(first, last, operations(service).now())
         planned = admin.preview_backfills(ids, touching)
+        no_node = unserved(service, (effect.queue for effect in planned.downstream.values()))
         chosen = set(ids)
         added = [other for other in planned.downstream if other in chosen]
         if not dry_run:
@@ -119,6 +121,8 @@ def backfill(
         say(f"{'Would backfill' if dry_run else 'Backfilling'} {what} {period}.{cancel_warning(planned)}")
         say(f"{totals(planned.downstream)} {'would' if dry_run else 'will'} run:")
         table((), effect_lines(planned.downstream))
+        if no_node:
+            warn(no_node.strip())
 
 
 def give_up(

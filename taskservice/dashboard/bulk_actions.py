@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
-from ..presenting.obstacles import pauses_in_the_way
+from ..presenting.obstacles import obstacles_to_many
 from ..presenting.plans import failed_work, side_notes
 from ..presenting.wording import counted
 from ..service import TaskService, operations
@@ -84,7 +84,7 @@ class BulkActions:
         return f"Nothing changed: the queue {quoted(queue)} was not paused."
 
     def _waits(self, retried: Result) -> str:
-        return pauses_in_the_way(self._service, retried.done)
+        return obstacles_to_many(self._service, retried.done)
 
     def _on_jobs(self, request: Request, form: Form, action: Action, words: _Words) -> str | Question:
         def question(plan: Plan) -> Question:

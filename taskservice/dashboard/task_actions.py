@@ -8,7 +8,7 @@ from ..api.views import TaskState
 from ..api.waits import wait_of
 from ..errors import UnknownTask
 from ..presenting.forecasts import effect_lines, slice_total, totals
-from ..presenting.obstacles import caller_keeps_failure, obstacle_to, run_in_progress
+from ..presenting.obstacles import caller_keeps_failure, obstacle_to, run_in_progress, unserved
 from ..presenting.plans import RUN_IS_STOPPED, cancel_warning, failed_work, side_notes
 from ..presenting.steps import wake_notice
 from ..presenting.wording import counted
@@ -71,18 +71,19 @@ class TaskActions:
         if not (forecast := planned.downstream):
             return nothing
         sizes = {"slices": slice_total(forecast) or 0, "tasks": len(forecast), "jobs": planned.dependents.total()}
+        notes = cancel_warning(planned) + unserved(self._service, (effect.queue for effect in forecast.values()))
         if is_confirmed(form) and all(size <= _number(form, name, -1) for name, size in sizes.items()):
             if not ops.admin.backfill_many([state.id], period):
                 return nothing
             waits = " The task is paused, so the backfill waits until it is resumed." if state.paused else ""
-            return f"Backfill requested for {quoted(state.id)}: {totals(forecast)}.{waits}{cancel_warning(planned)}"
+            return f"Backfill requested for {quoted(state.id)}: {totals(forecast)}.{waits}{notes}"
         consequence = f"{which} runs, even if it has succeeded before."
         if len(forecast) > 1:
             consequence += " So do the slices downstream that have used it, or that wait for it."
         agreed = {"start": start.isoformat(), "end": end.isoformat(), "asked_at": str(asked_at)}
         return Question(
             f"Run {totals(forecast)}?",
-            consequence + cancel_warning(planned),
+            consequence + notes,
             "Backfill",
             agreed=agreed | {name: str(size) for name, size in sizes.items()},
             counts=effect_lines(forecast),

@@ -1,5 +1,6 @@
 """What keeps an action from taking effect at once, so that its notice does not promise more than happens."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -28,15 +29,22 @@ def obstacle_to(service: TaskService, id: str, time_slice: datetime | None = Non
     return Obstacle()
 
 
-def pauses_in_the_way(service: TaskService, retried: Tally) -> str:
+def obstacles_to_many(service: TaskService, retried: Tally) -> str:
     """For many tasks at once. Sentences with a space in front, or nothing."""
     text = ""
     if queues := sorted(retried.queues.keys() & operations(service).queue_pauses()):
         tasks = counted(sum(retried.queues[name] for name in queues), "task")
-        names = ", ".join(map(repr, queues[:QUEUES_NAMED])) + ", ..." * (len(queues) > QUEUES_NAMED)
-        which = f"the queue {names} is" if len(queues) == 1 else f"the queues {names} are"
-        text = f" {tasks} will wait until {which} resumed."
-    return text + (f" {counted(retried.paused, 'paused task')} will wait until resumed." if retried.paused else "")
+        text = f" {tasks} will wait until {_named(queues)} {'is' if len(queues) == 1 else 'are'} resumed."
+    if retried.paused:
+        text += f" {counted(retried.paused, 'paused task')} will wait until resumed."
+    return text + unserved(service, retried.queues)
+
+
+def unserved(service: TaskService, queues: Iterable[str]) -> str:
+    """Those of `queues` that no live node serves. A sentence with a space in front, or nothing."""
+    served = {queue for report in operations(service).reports() for queue in report.queues}
+    left = sorted(set(queues) - served)
+    return f" No live node serves {_named(left)}, so the work there waits for one." if left else ""
 
 
 def caller_keeps_failure(service: TaskService, id: str) -> str:
@@ -54,3 +62,8 @@ def run_in_progress(service: TaskService, id: str) -> str:
     if record is None or record.lease is None or record.lease.expiry <= ops.now():
         return ""
     return " Its run in progress goes on" + (", and the pause holds only a later attempt." if record.is_job else ".")
+
+
+def _named(queues: list[str]) -> str:
+    names = ", ".join(map(repr, queues[:QUEUES_NAMED])) + ", ..." * (len(queues) > QUEUES_NAMED)
+    return f"the queue {names}" if len(queues) == 1 else f"the queues {names}"

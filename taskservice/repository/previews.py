@@ -18,6 +18,7 @@ Obstacle = Literal["paused", "queue_paused", "inputs"]
 class Effect:
     """What becomes of one task."""
 
+    queue: str
     slices: list[Span] = field(default_factory=list)  # all that are to run, now or later
     released: list[Span] = field(default_factory=list)  # those of them that were held
     waiting: list[Span] = field(default_factory=list)  # those of them that cannot start yet
@@ -50,7 +51,8 @@ def forecast(store: Store, records: Sequence[Record], edited: Mapping[str, Recor
         is_cut_off = record.status == "live" and not cancelled.isdisjoint(graph[id])
         if slices or is_cut_off:
             waiting, obstacle = spans.subtract(slices, at_once[id][0]), _obstacle(record, paused_queues)
-            found[id] = Effect(slices, released, waiting, obstacle, ancestors.runs_once(record), is_cut_off)
+            runs_once = ancestors.runs_once(record)
+            found[id] = Effect(record.queue, slices, released, waiting, obstacle, runs_once, is_cut_off)
     return found
 
 

@@ -71,6 +71,16 @@ def test_a_parent_is_ended_only_with_the_dependents_that_were_counted(operator, 
     assert node.get("new").status == "cancelled"
 
 
+def test_retry_and_backfill_warn_when_no_node_is_left(operator, node, clock):
+    node.enqueue(Task("bad", retry=Retry(0))).run()
+    node.schedule_task(clock.now(), Task("bad", id="hourly", interval=3600)).run()
+    node.tick()
+    node.shutdown()
+    clock.advance(7200)
+    assert "No live node serves the queue 'default'" in operator("retry", "--all").err
+    assert "No live node serves the queue 'default'" in operator("backfill", "hourly", "2000-01-01", "--dry-run").err
+
+
 def test_retry_and_resume_warn_of_a_paused_queue(operator, node):
     node.enqueue_many([Task("bad", id=id, retry=Retry(0)) for id in "ab"]).run()
     node.tick()

@@ -65,6 +65,15 @@ def test_a_backfill_says_what_waits_behind_a_pause(service, client, graph, skipp
 
 
 @sqlite
+@pytest.mark.parametrize("silence", [0, 300])
+def test_a_backfill_and_a_retry_of_many_say_when_no_node_is_left(client, clock, invoice, silence):
+    clock.advance(silence)
+    backfill = client.post("/actions/backfill?id=usage&at=2031-05-01T14:00Z")
+    for page in backfill, submit(client, client.post("/actions/retry-all"), "Retry all"):
+        assert ("No live node serves the queue 'default', so the work there waits" in text_of(page)) == bool(silence)
+
+
+@sqlite
 def test_a_backfill_lists_every_task_and_knows_of_paused_queues(service, client, graph):
     graph.add("low", 60)
     for n in range(25):
