@@ -50,11 +50,6 @@ def migrations_after(version: int, url: str | None, options: Mapping[str, object
     return open_store(url, options, Clock(), 0).migrations(version)
 
 
-def schema_statements(url: str | None, options: Mapping[str, object]) -> list[str]:
-    """The DDL that sets up a new store at `url`."""
-    return [statement for migration in migrations_after(0, url, options) for statement in migration.statements]
-
-
 def stored_version(url: str | None, options: Mapping[str, object]) -> int:
     """The schema's version, or 0 if there is no schema. This changes nothing."""
     with closing(open_store(url, {**options, "create_schema": False}, Clock(), 0)) as store:

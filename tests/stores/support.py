@@ -10,6 +10,7 @@ import sqlalchemy
 from hypothesis import settings
 
 from taskservice import StoreError
+from taskservice.stores import migrations_after
 
 SECRET = "hunter2secret"
 patiently = settings(deadline=None, derandomize=True, database=None, max_examples=200)
@@ -49,3 +50,8 @@ def row_count(request, url, table):
         cql, keyspace = request.getfixturevalue("cql"), request.getfixturevalue("keyspace")
         return cql.execute(f"SELECT COUNT(*) FROM {keyspace}.{table}").one()[0]
     return run_sql(url, f"SELECT COUNT(*) FROM taskservice_{table}")[0][0]
+
+
+def schema_statements(url, options):
+    """The DDL that sets up a new store at `url`."""
+    return [statement for migration in migrations_after(0, url, options) for statement in migration.statements]

@@ -9,9 +9,8 @@ from sqlalchemy.dialects.sqlite import pysqlite
 
 from taskservice import SchemaError, Task, TaskService
 from taskservice.service import components
-from taskservice.stores import schema_statements
 from taskservice.stores.sql import due_index, queries, tables
-from tests.stores.support import run_sql, together
+from tests.stores.support import run_sql, schema_statements, together
 from tests.support import migrate, on, wait_until
 
 

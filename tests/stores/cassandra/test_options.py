@@ -11,9 +11,8 @@ from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, N
 from cassandra.query import dict_factory
 
 from taskservice import SchemaError, StoreError, Task, TaskService
-from taskservice.stores import schema_statements
 from tests.servers.cassandra import LocalCluster
-from tests.stores.support import SECRET, failure
+from tests.stores.support import SECRET, failure, schema_statements
 from tests.support import wait_until
 
 

@@ -17,13 +17,13 @@ from cassandra.encoder import Encoder
 
 from taskservice import Fail, Retry, Snooze, Task, TaskService
 from taskservice.service import components
-from taskservice.stores import schema_statements
 from taskservice.stores.cassandra.config import parse_config
 from taskservice.stores.cassandra.schema import TABLES
 from taskservice.testing import ManualClock
 from tests.engine.support import take_slot
 from tests.servers.cassandra import cassandra_for_tests
 from tests.stores.conformance.records import claim
+from tests.stores.support import schema_statements
 from tests.support import START, at
 
 HERE = Path(__file__).parent
