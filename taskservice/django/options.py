@@ -20,6 +20,7 @@ class Options(NamedTuple):
     url: str
     joins: bool  # the store is Django's default database, so a job can be written in its transaction
     keywords: dict[str, Any]
+    is_for_tests: bool
 
 
 def read_options(given: Mapping[str, Any]) -> Options:
@@ -31,10 +32,11 @@ def read_options(given: Mapping[str, Any]) -> Options:
             raise ValueError(f"unknown option {name!r}; {did_you_mean(name, names)}")
         if name.endswith("url") and not isinstance(value, str):
             raise TypeError(f"{name} must be a str, not {type(value).__name__}")
-    if testing_hooks.is_testing() and ("url" not in options or _is_the_projects(options["url"])):
+    is_testing = testing_hooks.is_testing()
+    if is_testing and ("url" not in options or _is_the_projects(options["url"])):
         if "test_url" in options:
             options["url"] = options["test_url"]
-        elif "url" in options:
+        elif "url" in options or testing_hooks.is_on_real_database():
             options |= {"url": "memory://", "create_schema": True}
     url = options["url"] if "url" in options else database_url()
     joins = "url" not in options and url != "memory://"
@@ -44,7 +46,8 @@ def read_options(given: Mapping[str, Any]) -> Options:
     defaults: dict[str, Any] = {"tz": settings.TIME_ZONE}
     if (limit := stated_limit()) and limit < _DEFAULT_WORKERS:  # more would wait for a connection, and time out
         defaults["workers"] = limit
-    return Options(url, joins, defaults | {name: options[name] for name in _FOR_SERVICE if name in options})
+    keywords = defaults | {name: options[name] for name in _FOR_SERVICE if name in options}
+    return Options(url, joins, keywords, is_testing)
 
 
 def _normalized(given: Mapping[str, Any]) -> dict[str, Any]:

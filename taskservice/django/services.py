@@ -25,6 +25,9 @@ class Binding:
         self.database = _database_name()
         self.service = TaskService(options.url, **options.keywords)
         self.service.around(fresh_connections)
+        if options.is_for_tests:
+            # A worker process would load the real settings, and so reach the real database, store and mail server.
+            operations(self.service).keep_to_threads()
         self._tasks = self._steps = 0
 
     def catch_up(self, queues: set[str]) -> None:
@@ -74,6 +77,7 @@ def binding_for(backend: BaseTaskBackend) -> Binding:
 
 
 def watch_test_databases() -> None:
+    testing_hooks.real_database()  # The first call notes it.
     testing_hooks.before_dropping_databases(_shut_down_services)
     testing_hooks.mind_sqlite_logs()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from django.conf import UserSettingsHolder, global_settings, settings
-from django.db import DEFAULT_DB_ALIAS
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.base.creation import BaseDatabaseCreation
 from django.db.backends.sqlite3.creation import DatabaseCreation as SqliteCreation
 
@@ -16,6 +16,18 @@ def is_testing() -> bool:
     """Whether `setup_test_environment` is in effect. Django's runner and pytest-django both call it."""
     state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
     return hasattr(state, "saved_data")
+
+
+@cache
+def real_database() -> object:
+    """The default database's name at the first call, or None if a test runner may have changed it by then."""
+    return None if is_testing() else connections.settings[DEFAULT_DB_ALIAS]["NAME"]
+
+
+def is_on_real_database() -> bool:
+    """Django makes a test database only once the tests are loaded, and only if one of them asks for it."""
+    database = connections[DEFAULT_DB_ALIAS].settings_dict
+    return bool(database["NAME"] == real_database() and database["NAME"] != database["TEST"]["NAME"])
 
 
 def without_overrides() -> Any:

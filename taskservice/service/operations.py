@@ -72,6 +72,10 @@ class Operations:
     def know_queues(self, names: Iterable[str]) -> None:
         self._parts.registry.know_queues(names)
 
+    def keep_to_threads(self) -> None:
+        """The queues that are configured from now on use threads, whichever executor they name."""
+        self._parts.registry.allows_processes = False
+
     def has_retry_policy(self, queue: str) -> bool:
         configured = self._parts.context.queues.get(queue)
         return configured is not None and configured.names_retry

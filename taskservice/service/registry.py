@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from ..api import job_names
@@ -21,6 +22,7 @@ class Registry:
         self._context = context
         self._lock = threading.Lock()
         self.unstored: list[Request] = []  # declared schedules that wait for the node to start
+        self.allows_processes = True
         self._sources: dict[str, tuple[str, object]] = {}  # the module and source of each job that has a default name
         self._implied: set[str] = set()  # handler names that come from `job_names.other_names`
 
@@ -104,6 +106,8 @@ class Registry:
         self.unstored = [request for request in self.unstored if request.id != id]
 
     def add_queue(self, queue: Queue) -> None:
+        if not self.allows_processes:
+            queue = replace(queue, in_process=False)
         with self._lock:
             self._context.queues = {**self._context.queues, queue.name: queue}
 

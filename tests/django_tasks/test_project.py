@@ -48,6 +48,15 @@ def test_tests_keep_away_from_the_projects_url(sqlite_url, tmp_path):
 
 
 @needs_django_6
+@pytest.mark.parametrize("case", ["OnTheProcessExecutor", "WithoutADatabase"])
+def test_tests_keep_away_from_the_real_database(case, sqlite_url, tmp_path):
+    project = Project(tmp_path, sqlite_url)
+    project.database["NAME"] = "real.db"
+    project.manage("test", "--noinput", f"tests.django_tasks.probe.cases.{case}")
+    assert not (tmp_path / "real.db").exists()
+
+
+@needs_django_6
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_parallel_tests_get_whole_copies_of_a_sqlite_file(method, sqlite_url, tmp_path):
     project = Project(tmp_path, sqlite_url)

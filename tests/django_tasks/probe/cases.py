@@ -28,7 +28,7 @@ from taskservice.testing import ManualClock
 from . import tasks
 
 START = datetime(2031, 5, 1, 0, 30, tzinfo=UTC)
-AT_IMPORT = get_service()  # on the real database, which the tests must leave alone
+AT_IMPORT = get_service()  # before there is a test database, and the tests must leave the real one alone
 
 
 def with_options(**options):
@@ -498,3 +498,18 @@ class Dashboard(Case):
             response = cancel(root, own)
         self.assertEqual((response.status_code, self.service.get(id).status), (303, "cancelled"))
         self.assertEqual([cookie["path"] for cookie in response.cookies.values()], ["/tasks/"])
+
+
+class OnTheProcessExecutor(TransactionTestCase):
+    def test_a_task_writes_to_the_tests_database(self):
+        result = tasks.subscribe_in_process.enqueue("a@example.com")
+        get_service().tick()
+        result.refresh()
+        self.assertEqual((result.status, Subscriber.objects.count()), ("SUCCESSFUL", 1))
+
+
+class WithoutADatabase(SimpleTestCase):
+    """Django makes no test database if this runs alone."""
+
+    def test_a_tick(self):
+        get_service().tick()
