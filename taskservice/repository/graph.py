@@ -2,31 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from datetime import timedelta
 from graphlib import CycleError, TopologicalSorter
 
 from msgspec.structs import replace
 
 from ..model.record import Definition, Link, Pipeline
 from ..model.registration import Request, scheduled_for
-from ..model.schedule import Schedule
-from ..runtime.logs import about, log
 from ..stores.protocols import Records, Store
-from ..timing.times import to_datetime
-from ..timing.zones import zone
 from .markers import find_finished
 from .pipelines import read_many
 from .unique_keys import find_holders
+from .windows import warn_of_misfits
 
 Read = Callable[[Sequence[str]], dict[str, Definition]]
 # Jobs that can be written together, by their places in the call.
 Level = dict[int, Request]
 
 _LONGEST_PATH_SHOWN = 20
-_WINDOWS_CHECKED = 8
-# Windows whose lengths differ by less count as equal, as the long and short days of a clock change must.
-_MARGIN = 0.1
 
 
 def check_graph(store: Records, requests: Iterable[Request], now: int, in_flight: Read = lambda ids: {}) -> None:
@@ -48,8 +40,7 @@ def check_graph(store: Records, requests: Iterable[Request], now: int, in_flight
     known = _check_definitions(read, wanted)
     for id in wanted:
         if known[id].after:
-            _warn_of_split_windows(id, known, now)
-            _warn_of_other_zones(id, known, now)
+            warn_of_misfits(id, known, now)
 
 
 def _check_definitions(read: Read, wanted: Mapping[str, Definition]) -> dict[str, Definition]:
@@ -178,66 +169,3 @@ def _check_kinds(id: str, known: dict[str, Definition]) -> None:
         elif (known[other].schedule is None) != is_job:
             own, theirs = ("a job", "a recurring task") if is_job else ("a recurring task", "a job")
             raise ValueError(f"{id!r} is {own}, so it cannot be after {other!r}, which is {theirs}")
-
-
-def _warn_of_split_windows(id: str, known: Mapping[str, Definition], now: int) -> None:
-    own = known[id]
-    for other in own.after if own.schedule and not own.anchor_at_start else ():
-        theirs = known[other].schedule if other in known else None
-        with suppress(ValueError):  # this machine lacks a time zone
-            if own.schedule and theirs and _splits(own.schedule, theirs, now):
-                message = (
-                    "the windows of %r do not add up to those of %r, which is after it: an input that straddles two "
-                    "windows counts in the later one. Use one zone, and an interval that divides the longer one"
-                )
-                log.warning(message, other, id, extra=about(task=id))
-
-
-def _warn_of_other_zones(id: str, known: Mapping[str, Definition], now: int) -> None:
-    """A `lookback` says that the window was chosen, as it is for a report on one date in several zones."""
-    own, shifted = known[id], []
-    for other in own.after if own.schedule and not (own.anchor_at_start or own.lookback) else ():
-        theirs = known[other].schedule if other in known and not known[other].anchor_at_start else None
-        with suppress(ValueError):  # this machine lacks a time zone
-            if own.schedule and theirs and _is_shifted_by_zone(own.schedule, theirs, now):
-                shifted.append(other)
-    if shifted:
-        message = (
-            "the windows of %r%s do not add up to those of %r, which is after it in another zone: a slice gets the "
-            "input that ended last, which may be for another date. Use one zone, or cover the date in every zone with "
-            "lookback= and choose from run.inputs"
-        )
-        more = f" (and {len(shifted) - 1:,} more)" if len(shifted) > 1 else ""
-        log.warning(message, shifted[0], more, id, extra=about(task=id))
-
-
-def _splits(own: Schedule, theirs: Schedule, now: int) -> bool:
-    """Whether a boundary of `own` falls inside a shorter window of `theirs`."""
-    return any(ratio < 1 - _MARGIN for _, ratio in _straddled(own, theirs, now))
-
-
-def _is_shifted_by_zone(own: Schedule, theirs: Schedule, now: int) -> bool:
-    """Whether a boundary of `own` falls inside an equally long window of `theirs`, whose clocks show another time.
-
-    In one zone that is deliberate, as with a 09:00 report after a 02:00 load.
-    """
-    return own.tz != theirs.tz and any(
-        abs(ratio - 1) <= _MARGIN and _offset(own, end) != _offset(theirs, end)
-        for end, ratio in _straddled(own, theirs, now)
-    )
-
-
-def _straddled(own: Schedule, theirs: Schedule, now: int) -> Iterator[tuple[int, float]]:
-    """The next boundaries of `own` that fall inside a window of `theirs`, with that window's length over its own."""
-    end = own.after(now)
-    for _ in range(_WINDOWS_CHECKED):
-        if end is None or (start := own.before(end)) is None:
-            return
-        before, after = theirs.before(end), theirs.after(end - 1)
-        if before is not None and after is not None and after != end:
-            yield end, (after - before) / (end - start)
-        end = own.after(end)
-
-
-def _offset(schedule: Schedule, time: int) -> timedelta | None:
-    return to_datetime(time).astimezone(zone(schedule.tz or "UTC")).utcoffset()

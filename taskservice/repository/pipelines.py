@@ -12,6 +12,7 @@ from ..stores.protocols import Records, Store
 from ..stores.transactions import outside_of
 from . import children
 from .indexes import UNKNOWN_UPSTREAMS, WITH_DEADLINES
+from .windows import warn_of_misfits
 
 # By upstream task, then by dependent.
 Waits = Mapping[str, Mapping[str, Wait]]
@@ -219,7 +220,13 @@ def _wake_waiting(store: Store, created: set[str], now: int, skip_locked: bool) 
     locked = {id for id, dependents in waiting.items() if any(dependent not in changes for dependent in dependents)}
     if skip_locked:
         locked |= waits.keys() - written.keys()
-    UNKNOWN_UPSTREAMS.remove(store, {id: dependents for id, dependents in waiting.items() if id not in locked})
+    met = {id: dependents for id, dependents in waiting.items() if id not in locked}
+    UNKNOWN_UPSTREAMS.remove(store, met)
+    # The windows could not be compared when the dependents were stored.
+    arrived = {id: upstream.definition for id in met if (upstream := inputs.usable(upstreams.get(id)))}
+    for id, record in found.items():
+        if record.status == "live":
+            warn_of_misfits(id, arrived | {id: record.definition}, now)
     return locked
 
 

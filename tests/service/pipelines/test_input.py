@@ -96,8 +96,10 @@ def test_a_recurring_task_cannot_be_after_a_job(graph, service):
         ({"cron": "0 2 * * *"}, {"minutes": 60}, False),
     ],
 )
-def test_windows_that_do_not_add_up_get_a_warning(graph, caplog, upstream, own, warns):
+@pytest.mark.parametrize("order", [("up", "down"), ("down", "up")], ids=" then ".join)
+def test_windows_that_do_not_add_up_get_a_warning(graph, caplog, upstream, own, warns, order):
+    options = {"up": upstream, "down": {"after": ["up"], **own}}
     with caplog.at_level(logging.WARNING):
-        graph.add("up", **upstream)
-        graph.add("down", after=["up"], **own)
-    assert ("do not add up" in caplog.text) == warns
+        for id in order:
+            graph.add(id, **options[id])
+    assert caplog.text.count("do not add up") == warns
