@@ -27,7 +27,8 @@ class Blueprint(Declarations):
     def __init__(self) -> None:
         super().__init__()
         self._services: list[ref[Components]] = []
-        self._add(self._note_service)
+        # A service that refuses one of the other declarations must not be sent the jobs.
+        self._add(self._note_service, is_last=True)
 
     def _note_service(self, parts: Components) -> None:
         self._services = [*map(ref, self._open_services()), ref(parts)]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import time
+from operator import itemgetter
 from typing import Any, Literal, Never, ParamSpec, Protocol, TypeVar, Unpack, overload
 from weakref import WeakSet
 
@@ -42,7 +43,7 @@ class Declarations(ABC):
     _can_be_included = False
 
     def __init__(self) -> None:
-        self._declarations: dict[Declaration, None] = {}
+        self._declarations: dict[Declaration, bool] = {}  # The value says whether `include` applies it last.
         self._includers: WeakSet[Declarations] = WeakSet()
 
     @abstractmethod
@@ -56,8 +57,8 @@ class Declarations(ABC):
         """Take all that a `Blueprint` declares, now or later. Including it again, by any path, changes nothing."""
         if not (isinstance(blueprint, Declarations) and blueprint._can_be_included):
             raise TypeError(f"include takes a Blueprint, not a {type(blueprint).__name__}")
-        for declaration in list(blueprint._declarations):
-            self._add(declaration)
+        for declaration, is_last in sorted(blueprint._declarations.items(), key=itemgetter(1)):
+            self._add(declaration, is_last)
         blueprint._includers.add(self)
 
     def declare(self, task: Task) -> None:
@@ -259,9 +260,9 @@ class Declarations(ABC):
 
         return declare
 
-    def _add(self, declaration: Declaration) -> None:
+    def _add(self, declaration: Declaration, is_last: bool = False) -> None:
         if declaration not in self._declarations:
             self._apply(declaration)
-            self._declarations[declaration] = None
+            self._declarations[declaration] = is_last
             for includer in list(self._includers):
-                includer._add(declaration)
+                includer._add(declaration, is_last)

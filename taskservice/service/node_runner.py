@@ -109,12 +109,13 @@ class NodeRunner:
         """Add a schedule from a decorator. A node that is running stores it at once."""
         request = self._client.request(task, self._context.clock.micros(), exact_time=False)
         with self.lock:
+            is_replacement = request.id in self._context.declared
             self._registry.add_declaration(replace(request, definition=replace(request.definition, declared=True)))
             try:
                 if self.background is not None and self._is_prepared:
                     self._store_declarations(self.background.node)
             except BaseException:
-                self._registry.drop_declaration(task.id)
+                self._registry.drop_declaration(request.id, is_replacement)
                 raise
 
     def poke(self, queues: set[str]) -> None:

@@ -101,8 +101,10 @@ class Registry:
         self._context.declared |= {request.id}
         self.unstored = [*(other for other in self.unstored if other.id != request.id), request]
 
-    def drop_declaration(self, id: str) -> None:
-        self._context.declared -= {id}
+    def drop_declaration(self, id: str, is_replacement: bool) -> None:
+        """The schedule that it was to replace stays declared, or `prune` would cancel it."""
+        if not is_replacement:
+            self._context.declared -= {id}
         self.unstored = [request for request in self.unstored if request.id != id]
 
     def add_queue(self, queue: Queue) -> None:

@@ -103,6 +103,31 @@ def test_a_declared_schedule_is_replaced_by_its_id_and_pruned_once_it_is_gone(ma
 
 
 @on("sqlite")
+def test_a_replacement_that_is_refused_leaves_the_schedule_declared(make_service):
+    service = make_service()
+    service.declare(Task("work", id="first", interval=3600))
+    service.declare(Task("work", id="second", interval=3600, after=["first"]))
+    service.start()
+    with pytest.raises(ValueError, match="cycle"):
+        service.declare(Task("work", id="first", interval=3600, after=["second"]))
+    service.declare(Task("work", id="third", interval=3600))  # the node then reports what it declares
+    assert service.prune() == []
+
+
+@on("sqlite")
+def test_a_service_that_could_not_include_a_blueprint_does_not_get_its_jobs(service):
+    tasks = Blueprint()
+    work = tasks.job(name="work")(lambda: None)
+    service.include(tasks)
+    with TaskService("memory://") as other:
+        other.handler("work")(lambda run: None)
+        with pytest.raises(ValueError, match="another function"):
+            other.include(tasks)
+        work.enqueue().run()
+        assert (len(service.jobs()), len(other.jobs())) == (1, 0)
+
+
+@on("sqlite")
 def test_a_worker_process_enqueues_through_its_node_and_obeys_retry_on(make_service, url):
     service = make_service()
     service.include(blueprinted.tasks)
