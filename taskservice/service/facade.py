@@ -28,7 +28,7 @@ from ..timing.clock import Clock
 from ..timing.times import SECOND, Duration, duration_micros, optional_micros, to_micros
 from ..timing.zones import zone_name
 from .admin import Progress
-from .aio import AsyncService
+from .aio import call_aside, emitting_twin, twin
 from .components import Components
 from .declarations import Declaration, Declarations
 from .monitor import STALLED_AFTER
@@ -99,7 +99,7 @@ class TaskService(Declarations):
         super().__init__()
 
     @cached_property
-    def aio(self) -> AsyncService:
+    def aio(self) -> "AsyncService":
         """Each method that waits for the store, as a coroutine with the same arguments: `await service.aio.get(id)`."""
         return AsyncService(self)
 
@@ -494,6 +494,57 @@ class TaskService(Declarations):
 
     def _enqueue(self, task: Task, **options: Any) -> Observable[Task | None]:
         return self.enqueue(task, **options)
+
+
+class AsyncService:
+    """Each method is the twin of the service's, and runs on a thread. One that gives an observable gives its value."""
+
+    def __init__(self, service: TaskService) -> None:
+        self._service = service
+        self.start = twin(service.start)
+        self.tick = twin(service.tick)
+        self.time_until_next = twin(service.time_until_next)
+        self.shutdown = twin(service.shutdown)
+        self.schedule_task = emitting_twin(service.schedule_task)
+        self.enqueue = emitting_twin(service.enqueue)
+        self.enqueue_many = emitting_twin(service.enqueue_many)
+        self.outcome = emitting_twin(service.outcome)
+        self.pause = twin(service.pause)
+        self.resume = twin(service.resume)
+        self.pause_queue = twin(service.pause_queue)
+        self.resume_queue = twin(service.resume_queue)
+        self.trigger = twin(service.trigger)
+        self.backfill = twin(service.backfill)
+        self.give_up = twin(service.give_up)
+        self.retry = twin(service.retry)
+        self.forget = twin(service.forget)
+        self.clear = twin(service.clear)
+        self.prune = twin(service.prune)
+        self.ping = twin(service.ping)
+        self.get = twin(service.get)
+        self.tasks = twin(service.tasks)
+        self.jobs = twin(service.jobs)
+        self.counts = twin(service.counts)
+        self.history = twin(service.history)
+        self.steps = twin(service.steps)
+        self.slices = twin(service.slices)
+        self.explain = twin(service.explain)
+        self.status = twin(service.status)
+        self.health = twin(service.health)
+
+    # A type checker cannot carry overloads through `twin`, so these two are written out.
+
+    async def cancel(self, id: str, *, running: bool = False, connection: object = None) -> bool:
+        """`TaskService.cancel`."""
+        is_cancelled: bool = await call_aside(self._service.cancel, id, running=running, connection=connection)
+        return is_cancelled
+
+    async def send(
+        self, id: str, signal: str, value: Any = None, *, key: str | None = None, connection: object = None
+    ) -> bool:
+        """`TaskService.send`."""
+        is_sent: bool = await call_aside(self._service.send, id, signal, value, key=key, connection=connection)
+        return is_sent
 
 
 def operations(service: TaskService) -> Operations:
