@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from ..api import job_names
@@ -21,6 +22,7 @@ class Registry:
         self._context = context
         self._lock = threading.Lock()
         self.unstored: list[Request] = []  # declared schedules that wait for the node to start
+        self.allows_processes = True
         self._sources: dict[str, tuple[str, object]] = {}  # the module and source of each job that has a default name
         self._implied: set[str] = set()  # handler names that come from `job_names.other_names`
 
@@ -99,11 +101,15 @@ class Registry:
         self._context.declared |= {request.id}
         self.unstored = [*(other for other in self.unstored if other.id != request.id), request]
 
-    def drop_declaration(self, id: str) -> None:
-        self._context.declared -= {id}
+    def drop_declaration(self, id: str, is_replacement: bool) -> None:
+        """The schedule that it was to replace stays declared, or `prune` would cancel it."""
+        if not is_replacement:
+            self._context.declared -= {id}
         self.unstored = [request for request in self.unstored if request.id != id]
 
     def add_queue(self, queue: Queue) -> None:
+        if not self.allows_processes:
+            queue = replace(queue, in_process=False)
         with self._lock:
             self._context.queues = {**self._context.queues, queue.name: queue}
 
