@@ -43,4 +43,9 @@ def page(browser, site):
 
 
 def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+    """The pointer comes from elsewhere, so that two quick presses on one spot are no double click."""
+    button = page.get_by_role("button", name=name, exact=True)
+    button.wait_for()
+    page.wait_for_load_state()
+    page.mouse.move(0, 0)
+    button.click()

@@ -26,7 +26,7 @@ def test_rows_do_not_move_under_the_pointer_and_the_notice_goes(service, page):
     expect(page.get_by_role("status")).to_contain_text("Made the job “job-1” due now")
     assert service.get("job-1").due == START < service.get("job-2").due
     page.wait_for_load_state()
-    page.clock.fast_forward(15_000)
+    page.clock.fast_forward(5000 + 80 * len(page.get_by_role("status").text_content()))  # the time to read it
     assert page.get_by_role("status").count() == 0
 
 

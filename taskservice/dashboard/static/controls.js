@@ -10,12 +10,20 @@ addEventListener("pageshow", () => {
 // The next page can arrive between the clicks of a double click, and put another action's button under the pointer.
 const DOUBLE_CLICK_MS = 700;
 const DOUBLE_CLICK_PX = 4;
+const LAST_CLICK = "taskservice-click";
+function continuesLastClick(event) {
+  const [time, x, y] = JSON.parse(sessionStorage.getItem(LAST_CLICK)) ?? [0, 0, 0];
+  const isSoon = Math.abs(Date.now() - time) < DOUBLE_CLICK_MS;
+  return isSoon && Math.hypot(event.clientX - x, event.clientY - y) < DOUBLE_CLICK_PX;
+}
 addEventListener("click", (event) => {
   if (!event.detail || !event.target.closest("button")?.form?.action.includes("/actions/")) return;
-  const [time, x, y] = JSON.parse(sessionStorage.getItem("taskservice-click")) ?? [0, 0, 0];
-  const isSoon = Math.abs(Date.now() - time) < DOUBLE_CLICK_MS;
-  if (isSoon && Math.hypot(event.clientX - x, event.clientY - y) < DOUBLE_CLICK_PX) event.preventDefault();
-  else sessionStorage.setItem("taskservice-click", JSON.stringify([Date.now(), event.clientX, event.clientY]));
+  if (continuesLastClick(event)) event.preventDefault();
+  else sessionStorage.setItem(LAST_CLICK, JSON.stringify([Date.now(), event.clientX, event.clientY]));
+});
+// A pointer that has left the spot and come back means its next click.
+addEventListener("pointermove", (event) => {
+  if (!continuesLastClick(event)) sessionStorage.removeItem(LAST_CLICK);
 });
 
 // Tab stops once in each row of the grid, and the arrow keys move along it.
