@@ -1,7 +1,7 @@
 """Acting as an assumed role behind a pooler, where a role can be set for one transaction only."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from sqlalchemy import Connection, text
@@ -9,26 +9,23 @@ from sqlalchemy import Connection, text
 _SET_ROLE = text("SELECT set_config('role', :role, true)")
 
 
-def set_local_role(connection: Connection) -> None:
-    """Call it inside a transaction."""
-    if role := _role(connection):
-        connection.execute(_SET_ROLE, {"role": role})
-
-
 @contextmanager
-def as_role(connection: Connection) -> Iterator[None]:
-    """For statements that go through SQLAlchemy. Those that go through a `Session` have the role already."""
-    if not _role(connection):
-        yield
-        return
+def transaction_in_role(connection: Connection, *settings: str) -> Iterator[None]:
+    """A PostgreSQL transaction in the assumed role, if there is one. `settings` are sent together with its `BEGIN`."""
     try:
-        connection.exec_driver_sql("BEGIN ISOLATION LEVEL READ COMMITTED")
-        set_local_role(connection)
+        connection.exec_driver_sql("; ".join(["BEGIN ISOLATION LEVEL READ COMMITTED", *settings]))
+        if role := _role(connection):
+            connection.execute(_SET_ROLE, {"role": role})
         yield
         connection.exec_driver_sql("COMMIT")
     except BaseException:
         connection.invalidate()  # the driver is in autocommit mode, and may not roll back
         raise
+
+
+def as_role(connection: Connection) -> AbstractContextManager[None]:
+    """For statements that go through SQLAlchemy. Those that go through a `Session` have the role already."""
+    return transaction_in_role(connection) if _role(connection) else nullcontext()
 
 
 def _role(connection: Connection) -> str | None:

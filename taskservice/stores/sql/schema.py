@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Dialect, inspect
 
 from . import queries
-from .roles import as_role, set_local_role
+from .roles import as_role, transaction_in_role
 from .tables import changes_for_version_3, migrations, tasks, versions
 from .urls import SqlOptions
 
@@ -70,19 +70,15 @@ def _schema_lock(connection: Connection, timeout: float) -> Iterator[None]:
         yield
         return
     millis = max(1, int(timeout * 1000))
-    try:
-        # At a stricter isolation level, the tables of whoever held the lock before would stay invisible.
-        connection.exec_driver_sql(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {millis};"
-            f"SET LOCAL idle_in_transaction_session_timeout = {millis}; SET LOCAL statement_timeout TO DEFAULT"
-        )
-        set_local_role(connection)
+    # At a stricter isolation level than this one's, the tables of whoever held the lock before would stay invisible.
+    with transaction_in_role(
+        connection,
+        f"SET LOCAL lock_timeout = {millis}",
+        f"SET LOCAL idle_in_transaction_session_timeout = {millis}",
+        "SET LOCAL statement_timeout TO DEFAULT",
+    ):
         connection.exec_driver_sql("SELECT pg_advisory_xact_lock(8386661161290527346)")
         yield
-        connection.exec_driver_sql("COMMIT")
-    except BaseException:
-        connection.invalidate()  # the driver is in autocommit mode, and may not roll back
-        raise
 
 
 def _version(connection: Connection) -> int | None:
