@@ -7,13 +7,13 @@ from urllib.parse import urlencode
 from django.conf import settings
 
 from ..errors import did_you_mean
+from ..service.facade import DEFAULT_WORKERS
 from . import testing_hooks
 from .database import database_url
 from .pools import stated_limit
 
 _FOR_SERVICE = ("workers", "lease", "retention", "tz", "clock")
 _FOR_STORE = ("create_schema", "timeout")
-_DEFAULT_WORKERS = 16
 
 
 class Options(NamedTuple):
@@ -44,7 +44,7 @@ def read_options(given: Mapping[str, Any]) -> Options:
     if query := urlencode({name: options[name] for name in _FOR_STORE if name in options}):
         url = f"{url.strip()}{'&' if '?' in url else '?'}{query}"
     defaults: dict[str, Any] = {"tz": settings.TIME_ZONE}
-    if (limit := stated_limit()) and limit < _DEFAULT_WORKERS:  # more would wait for a connection, and time out
+    if (limit := stated_limit()) and limit < DEFAULT_WORKERS:  # more would wait for a connection, and time out
         defaults["workers"] = limit
     keywords = defaults | {name: options[name] for name in _FOR_SERVICE if name in options}
     return Options(url, joins, keywords, is_testing)

@@ -34,6 +34,8 @@ from .declarations import Declaration, Declarations
 from .monitor import STALLED_AFTER
 from .operations import Operations
 
+DEFAULT_WORKERS = 16
+
 _LEAST_LEASE = SECOND // 2
 
 P = ParamSpec("P")
@@ -76,7 +78,7 @@ class TaskService(Declarations):
         self,
         url: str | None = None,
         *,
-        workers: int = 16,
+        workers: int = DEFAULT_WORKERS,
         lease: Duration = 10,
         clock: Clock | None = None,
         retention: Duration | None = None,
