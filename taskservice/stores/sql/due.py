@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ...model.spans import FOREVER
 from ..candidates import Candidate, Found, Search
 from ..claim_order import in_claim_order, plain_limit
-from .due_index import DueIndex, Head
+from .due_index import DueIndex, Head, WakeRange
 from .tables import COMING, PLAIN, READY
 
 _PROMOTED_AT_ONCE = 5000
@@ -28,7 +28,7 @@ def earliest(index: DueIndex, queue: str, handlers: Collection[str] | None) -> C
     heads = [head for head in index.heads([queue]) if handlers is None or head.handler in handlers]
     for head in sorted(heads, key=lambda head: head.wake):
         # The task at a head may have been claimed since.
-        if found := index.oldest(queue, head.stage, [head.handler], FOREVER, 1):
+        if found := index.oldest(WakeRange.from_heads([head], FOREVER), 1):
             return found[0]
     return None
 
@@ -37,24 +37,25 @@ def waking(index: DueIndex, queue: str, handlers: Collection[str] | None, by: in
     found: dict[str, Candidate] = {}  # by id, because a task can change its stage between two statements
     for head in index.heads([queue]):
         if head.wake <= by and len(found) < most and (handlers is None or head.handler in handlers):
-            found |= {task.id: task for task in index.oldest(queue, head.stage, [head.handler], by, most - len(found))}
+            found |= {task.id: task for task in index.oldest(WakeRange.from_heads([head], by), most - len(found))}
     return list(found.values())
 
 
 def _search(index: DueIndex, queue: str, search: Search, heads: list[Head], now: int) -> Found:
-    due: dict[int, list[str]] = defaultdict(list)
+    due: dict[int, list[Head]] = defaultdict(list)
     for head in heads:
         if head.wake <= now:
-            due[head.stage].append(head.handler)
+            due[head.stage].append(head)
     next_wake = min((head.wake for head in heads if head.wake > now), default=None)
     if due[COMING]:
-        if index.promote(queue, due[COMING], now, _PROMOTED_AT_ONCE) == _PROMOTED_AT_ONCE:
+        coming = WakeRange.from_heads(due[COMING], now)
+        if index.promote(coming, _PROMOTED_AT_ONCE) == _PROMOTED_AT_ONCE:
             return Found([], is_finished=False)  # any of those that are left may be the most urgent
         if search.most_in_a_group:
-            left = index.oldest(queue, COMING, due[COMING], now, _PROMOTED_AT_ONCE)
+            left = index.oldest(coming, _PROMOTED_AT_ONCE)
             search = _holding_back(search, {task.group for task in left})
-    plain = index.oldest(queue, PLAIN, due[PLAIN], now, plain_limit(search)) if due[PLAIN] else []
-    ready = sorted({*due[READY], *due[COMING]})
+    plain = index.oldest(WakeRange.from_heads(due[PLAIN], now), plain_limit(search)) if due[PLAIN] else []
+    ready = sorted({head.handler for head in due[READY] + due[COMING]})
     return Found(in_claim_order(search, plain, _Ready(index, queue, ready, now) if ready else None), next_wake)
 
 

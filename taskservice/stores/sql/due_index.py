@@ -40,7 +40,9 @@ _NEXT_WAKES = by_index(
     "taskservice_wakes",
 )
 _OLDEST = by_index(
-    _CANDIDATES.where(*_OF_HANDLER, _task.stage == _STAGE, *_IS_DUE).order_by(_task.wake, _task.tiebreak),
+    _CANDIDATES.where(*_OF_HANDLER, _task.stage == _STAGE, _task.wake >= bindparam("first"), *_IS_DUE).order_by(
+        _task.wake, _task.tiebreak
+    ),
     "taskservice_wakes",
 )
 _PROMOTE = (
@@ -82,6 +84,26 @@ class Head(NamedTuple):
     wake: int
 
 
+class WakeRange(NamedTuple):
+    """The tasks of one queue and stage that have one of these handlers, and wake between two times, inclusive."""
+
+    queue: str
+    stage: int
+    handlers: list[str]
+    first: int
+    last: int
+
+    @classmethod
+    def from_heads(cls, heads: Sequence[Head], last: int) -> "WakeRange":
+        """The heads must be of one queue and stage.
+
+        Before a head lie the entries of tasks that have run, which a server keeps while any older transaction is open.
+        Finding the head has stepped over them, and a range that starts there does not do so again.
+        """
+        queue, stage, _, _ = heads[0]
+        return cls(queue, stage, [head.handler for head in heads], min(head.wake for head in heads), last)
+
+
 class DueIndex:
     def __init__(self, access: Access) -> None:
         self._access = access
@@ -92,17 +114,17 @@ class DueIndex:
         # In this order, the earliest entry of each handler is the one that stays.
         return list({entry[:3]: Head(*entry) for entry in sorted(entries, reverse=True)}.values())
 
-    def oldest(self, queue: str, stage: int, handlers: Sequence[str], now: int, most: int) -> list[Candidate]:
+    def oldest(self, due: WakeRange, most: int) -> list[Candidate]:
         """In order."""
-        given = {"of_queue": queue, "stage": stage, "now": now, "most": most}
-        found = candidates_of(self._access.rows_of_each(_OLDEST, [given | {"of_handler": one} for one in handlers]))
+        given = {"of_queue": due.queue, "stage": due.stage, "first": due.first, "now": due.last, "most": most}
+        found = candidates_of(self._access.rows_of_each(_OLDEST, [given | {"of_handler": one} for one in due.handlers]))
         return sorted(found, key=attrgetter("wake", "rank"))[:most]
 
-    def promote(self, queue: str, handlers: Sequence[str], now: int, most: int) -> int:
+    def promote(self, due: WakeRange, most: int) -> int:
         """Move tasks that have fallen due from COMING to READY, and return how many. No record or revision changes."""
-        ids = [task.id for task in self.oldest(queue, COMING, handlers, now, most)]
+        ids = [task.id for task in self.oldest(due, most)]
         parts = (ids[start : start + _IDS_A_STATEMENT] for start in range(0, len(ids), _IDS_A_STATEMENT))
-        return sum(self._access.update_unlocked(_PROMOTE, part, now=now) for part in parts)
+        return sum(self._access.update_unlocked(_PROMOTE, part, now=due.last) for part in parts)
 
     def priorities(self, queue: str, handlers: Sequence[str]) -> list[int]:
         starts = {handler: {"of_queue": queue, "of_handler": handler, "after": -FOREVER} for handler in handlers}

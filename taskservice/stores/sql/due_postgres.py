@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...model.spans import FOREVER
 from ..candidates import Candidate
-from .due_index import DueIndex, Head, candidates_of
+from .due_index import DueIndex, Head, WakeRange, candidates_of
 from .postgres import PostgresAccess
 from .postgres_sql import Value, bind
 from .tables import COMING, READY
@@ -30,17 +30,17 @@ WITH RECURSIVE heads(queue, stage, handler, wake) AS (
 _OLDEST = f"""
 SELECT t.* FROM {_HANDLERS}, LATERAL (
     SELECT {_CANDIDATE} FROM taskservice_tasks
-    WHERE queue = $1 AND stage = $3::bigint AND handler = h.name AND wake <= $4::bigint
-    ORDER BY wake, tiebreak LIMIT $5::bigint
-) t ORDER BY wake, tiebreak LIMIT $5::bigint"""
+    WHERE queue = $1 AND stage = $3::bigint AND handler = h.name AND wake BETWEEN $4::bigint AND $5::bigint
+    ORDER BY wake, tiebreak LIMIT $6::bigint
+) t ORDER BY wake, tiebreak LIMIT $6::bigint"""
 
 _PROMOTE = f"""
 WITH promoted AS (UPDATE taskservice_tasks SET stage = {READY} WHERE ctid = ANY(ARRAY(
     SELECT t.ctid FROM {_HANDLERS}, LATERAL (
         SELECT ctid FROM taskservice_tasks
-        WHERE queue = $1 AND stage = {COMING} AND handler = h.name AND wake <= $3::bigint
-        ORDER BY wake LIMIT $4::bigint FOR UPDATE SKIP LOCKED
-    ) t LIMIT $4::bigint
+        WHERE queue = $1 AND stage = {COMING} AND handler = h.name AND wake BETWEEN $3::bigint AND $4::bigint
+        ORDER BY wake LIMIT $5::bigint FOR UPDATE SKIP LOCKED
+    ) t LIMIT $5::bigint
 )) RETURNING 1) SELECT count(*) FROM promoted"""
 
 _PRIORITIES = f"""
@@ -77,11 +77,12 @@ class PostgresDueIndex(DueIndex):
     def heads(self, queues: Sequence[str]) -> list[Head]:
         return [Head(*row) for row in self._rows(_HEADS, queues)]
 
-    def oldest(self, queue: str, stage: int, handlers: Sequence[str], now: int, most: int) -> list[Candidate]:
-        return candidates_of(self._rows(_OLDEST, queue, handlers, stage, now, most))
+    def oldest(self, due: WakeRange, most: int) -> list[Candidate]:
+        return candidates_of(self._rows(_OLDEST, due.queue, due.handlers, due.stage, due.first, due.last, most))
 
-    def promote(self, queue: str, handlers: Sequence[str], now: int, most: int) -> int:
-        return int(self._access.run_urgently(bind(_PROMOTE, queue, handlers, now, most), write=True)[0][0])
+    def promote(self, due: WakeRange, most: int) -> int:
+        statement = bind(_PROMOTE, due.queue, due.handlers, due.first, due.last, most)
+        return int(self._access.run_urgently(statement, write=True)[0][0])
 
     def priorities(self, queue: str, handlers: Sequence[str]) -> list[int]:
         return [priority for (priority,) in self._rows(_PRIORITIES, queue, handlers)]

@@ -8,7 +8,7 @@ import msgspec
 
 from ...model.spans import FOREVER
 from ..candidates import Candidate
-from .due_index import DueIndex, Head
+from .due_index import DueIndex, Head, WakeRange
 from .sqlite import SqliteAccess
 from .tables import READY
 
@@ -34,7 +34,7 @@ _OLDEST = f"""
 SELECT group_concat({_CANDIDATE}) FROM (
     SELECT t.rowid AS found FROM json_each(:handlers) h CROSS JOIN taskservice_tasks t ON t.rowid IN (
         SELECT rowid FROM taskservice_tasks INDEXED BY taskservice_wakes
-        WHERE queue = :queue AND stage = :stage AND handler = h.value AND wake IS NOT NULL AND wake <= :now
+        WHERE queue = :queue AND stage = :stage AND handler = h.value AND wake BETWEEN :first AND :last
         ORDER BY wake, tiebreak LIMIT :most
     ) ORDER BY wake, tiebreak LIMIT :most
 ) CROSS JOIN taskservice_tasks t ON t.rowid = found"""
@@ -70,8 +70,8 @@ class SqliteDueIndex(DueIndex):
     def heads(self, queues: Sequence[str]) -> list[Head]:
         return self._list(_HEADS, Head, queues=queues)
 
-    def oldest(self, queue: str, stage: int, handlers: Sequence[str], now: int, most: int) -> list[Candidate]:
-        found = self._list(_OLDEST, Candidate, queue=queue, stage=stage, handlers=handlers, now=now, most=most)
+    def oldest(self, due: WakeRange, most: int) -> list[Candidate]:
+        found = self._list(_OLDEST, Candidate, **due._asdict(), most=most)
         return sorted(found, key=attrgetter("wake", "rank"))
 
     def priorities(self, queue: str, handlers: Sequence[str]) -> list[int]:

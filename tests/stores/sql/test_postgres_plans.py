@@ -7,8 +7,9 @@ import psycopg
 import pytest
 from sqlalchemy import make_url
 
+from taskservice.stores.sql.due_index import WakeRange
 from taskservice.stores.sql.tables import COMING, PLAIN, READY
-from tests.stores.conformance.records import NOW, add, job
+from tests.stores.conformance.records import NOW, add, due_ids, job
 from tests.stores.sql.support import touch, use_everything
 from tests.stores.support import run_sql
 from tests.support import poll
@@ -32,8 +33,8 @@ EXPLAINING = {
 
 QUERIES = {
     "heads": ("taskservice_wakes", lambda index: index.heads(["default", "empty"])),
-    "oldest": ("taskservice_wakes", lambda index: index.oldest("default", PLAIN, HANDLERS, NOW, 2)),
-    "promote": ("taskservice_wakes", lambda index: index.promote("default", HANDLERS, NOW, 2)),
+    "oldest": ("taskservice_wakes", lambda index: index.oldest(WakeRange("default", PLAIN, HANDLERS, 0, NOW), 2)),
+    "promote": ("taskservice_wakes", lambda index: index.promote(WakeRange("default", COMING, HANDLERS, 0, NOW), 2)),
     "priorities": ("taskservice_turns", lambda index: index.priorities("default", HANDLERS)),
     "groups": ("taskservice_turns", lambda index: index.groups("default", HANDLERS, 0, "", 2)),
     "in groups": (
@@ -144,3 +145,19 @@ def test_a_poll_of_many_queues_takes_one_statement_and_one_for_each_with_due_wor
         [scan] = scans(plan)
         assert "Index Cond" in scan
         assert scan["Actual Rows"] + scan.get("Rows Removed by Filter", 0) <= 5
+
+
+def test_a_poll_steps_only_once_over_the_rows_that_an_open_transaction_keeps(opened, postgresql_url):
+    store = opened(postgresql_url)
+    add(store, job("due"))
+    run_sql(postgresql_url, FILL.format(ROWS))
+    with psycopg.connect(postgresql_url.replace("+psycopg", "")) as report:
+        report.execute("SELECT pg_current_xact_id()")
+        run_sql(postgresql_url, "DELETE FROM taskservice_tasks WHERE shelf = 'filler'")
+        with explained(store) as plans:
+            poll(store, {"default": 5}, ["work"], NOW)
+        heads, oldest = (plan["Shared Hit Blocks"] + plan["Shared Read Blocks"] for plan in plans)
+        assert oldest <= 8 < heads
+
+        add(store, job("among the dead rows", 5000))
+        assert due_ids(store, NOW) == ["among the dead rows", "due"]
