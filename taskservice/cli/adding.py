@@ -222,6 +222,6 @@ def _report(service: TaskService, id: str, json: bool) -> None:
         say(f"Scheduled {id!r}: {schedule_of(task)}; {'it is paused' if state.paused else upcoming}.")
     else:
         say(f"Enqueued {id!r} for {moment(task.time_slice)}.")
-    if not operations(service).has_node_for(task):
+    if not operations(service).reports():  # otherwise the service itself has warned, if none of them can run the task
         store = operations(service).store_description
         warn(f"No node has the handler {task.handler!r} for the queue {task.queue!r} in {store}.")

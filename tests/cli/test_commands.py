@@ -6,7 +6,7 @@ import pytest
 
 from taskservice import Fail, Retry, Task, TaskService
 from taskservice.testing import ManualClock
-from tests.support import on
+from tests.support import on, wait_until
 
 NOON = datetime(2020, 3, 2, 12, tzinfo=UTC)
 
@@ -67,6 +67,18 @@ def test_finding_and_repairing_trouble(troubled, operator):
     assert "1 waiting job" in operator("clear", "--all", "--yes").out
     assert "All is well" in operator("status").out
     assert operator("health", "--json").json == {"ok": True, "problems": []}
+
+
+@pytest.mark.parametrize("form", [(), ("--json",)])
+def test_a_handler_that_the_running_node_lacks_gets_one_warning(operator, make_service, form):
+    node = make_service()
+    node.handler("mail")(lambda run: None)
+    node.start()
+    wait_until(lambda: node.status().nodes)
+
+    [warning] = operator("enqueue", "mial", *form).err.splitlines()
+    assert "no live node serves the queue 'default' with the handler 'mial'" in warning
+    assert operator("enqueue", "mail", *form).err == ""
 
 
 def test_the_life_of_a_schedule(operator, make_service):
