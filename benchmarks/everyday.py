@@ -60,8 +60,17 @@ def overview(target, sizes):
     _expect(client.call("stored"), count, "jobs stored")
     figures = {"jobs": count}
     for read in READS:
-        figures[f"{read}_ms"] = statistics.median(client.call("timed", read)[1] for _ in range(3)) * 1000
+        figures[f"{read}_ms"] = _median_ms(client, read)
+    if target.is_postgresql:
+        # Autovacuum does this within about a minute, after which a count need not visit the rows.
+        with psycopg.connect(target.url, autocommit=True) as connection:
+            connection.execute("VACUUM ANALYZE taskservice_tasks")
+        figures["vacuumed.counts_ms"] = _median_ms(client, "counts")
     return figures
+
+
+def _median_ms(client, read):
+    return statistics.median(client.call("timed", read)[1] for _ in range(3)) * 1000
 
 
 def _flow(target, count, purged):

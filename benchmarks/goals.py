@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.catalog import GROUPS, STORES
 from benchmarks.flow import RATES
-from benchmarks.targets import OTHER
+from benchmarks.targets import OTHER, SYSTEMS
 
 _TESTS = {">=": operator.ge, ">": operator.gt, "<": operator.lt, "<=": operator.le}
 _RATES_OF_STORES = {
@@ -36,7 +36,7 @@ def goals(results):
     measured = {system for cells in results.workloads.values() for system in cells}
     for store in (*STORES, "cassandra-periodic"):
         if store in measured:
-            for group in (_matrix, _speed, _against_postgresql, _against_other, _load, _flow, _steps):
+            for group in (_matrix, _speed, _against_peers, _against_postgresql, _against_other, _load, _flow, _steps):
                 yield from (Goal(store, *row) for row in group(results, store))
 
 
@@ -56,9 +56,20 @@ def _speed(results, store):
     if store != "sqlite":
         yield "producers, errors", _worst(results, "producers", store, "errors"), "<= 0"
     if not store.startswith("cassandra"):
+        yield "counts() with a million jobs, ms", results.median("overview", store, "counts_ms"), "< 200"
         large, usual = (results.median(workload, store, "node_mb") for workload in ("large", "burst"))
         yield "a node's memory under ten times the backlog, times the usual", large / usual, "<= 1.3"
         yield "CPU-bound jobs on two processes, times one", results.median("processes", store, "times_one"), ">= 1.8"
+
+
+def _against_peers(results, store):
+    if store == "postgresql":
+        for workload, figure, bound in (("sustained", "per_s", ">= 1.5"), ("scheduling", "single_per_s", ">= 1")):
+            peers = [name for name in results.workloads.get(workload, {}) if name in SYSTEMS and name not in STORES]
+            rates = [results.median(workload, name, figure) for name in peers]
+            fastest = max((rate for rate in rates if not math.isnan(rate)), default=math.nan)
+            ours = results.median(workload, store, figure)
+            yield f"{workload}, {figure}, times the fastest peer's", ours / fastest, bound
 
 
 def _against_postgresql(results, store):

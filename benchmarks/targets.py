@@ -39,7 +39,7 @@ SYSTEMS = {
     "pgqueuer-pool": ("benchmarks.systems.pgq:PGQueuerPool", "postgres", f"four connections, {_PGQUEUER}"),
     "procrastinate": ("benchmarks.systems.procrast:Procrastinate", "postgres", "uvloop, 16 at once, 50 ms poll"),
     "dbos": ("benchmarks.systems.durable:Dbos", "postgres", "queued workflows, no limit on the queue, 50 ms poll"),
-    "awa": ("benchmarks.systems.awa_queue:Awa", "postgres", "uvloop, 1,024 at once, claims of 512, COPY for many"),
+    "awa": ("benchmarks.systems.awa_queue:Awa", "postgres", "uvloop, 1,024 at once, claims of 512, 50 ms poll, COPY"),
     "celery": ("benchmarks.systems.brokered:Celery", "redis", "solo pool, prefetch 500, acks_late, no results"),
     "dramatiq": ("benchmarks.systems.brokered:Dramatiq", "redis", "16 threads, 50 ms longest poll, no results"),
 }
@@ -70,6 +70,10 @@ class Target:
     @property
     def is_cassandra(self):
         return isinstance(self.store, Cassandra)
+
+    @property
+    def is_postgresql(self):
+        return isinstance(self.store, Postgres)
 
     @contextmanager
     def fresh(self):

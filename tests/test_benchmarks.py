@@ -95,6 +95,16 @@ def test_mysql_is_judged_against_half_of_postgresql(tmp_path, times_faster, verd
     assert judged == [("mysql", verdict)] * 2
 
 
+@pytest.mark.parametrize(("fastest", "verdict"), [(100, "met"), (101, "MISSED")])
+def test_sustained_load_is_judged_against_the_fastest_peer_that_gave_a_figure(tmp_path, fastest, verdict):
+    rates = {"postgresql": 150, "celery": 10, "pgqueuer": fastest, "sqlite": 900, "cassandra-periodic": 900}
+    results = Results(tmp_path / "results.json")
+    cells = {system: {"samples": [{"per_s": rate}]} for system, rate in rates.items()}
+    results.workloads = {"sustained": {"awa": {"samples": []}, **cells}}
+
+    assert [goal.verdict for goal in goals(results) if not math.isnan(goal.value)] == [verdict]
+
+
 @pytest.mark.parametrize("numbers", [[0], [0, 0], [0, 1, 1], [0, 2]])
 def test_a_sample_with_a_step_missing_or_repeated_does_not_count(numbers):
     node = SimpleNamespace(call=lambda method: [("task-0", number, 0.0) for number in numbers])

@@ -36,7 +36,8 @@ class Awa(LoopedSystem):
             async def work(job):
                 self.note_start(job.args.key)
 
-            await self._client.start([{"name": _QUEUE, "max_workers": _WORKERS, "claim_batch_size": _BATCH}])
+            queue = {"name": _QUEUE, "max_workers": _WORKERS, "claim_batch_size": _BATCH}
+            await self._client.start([queue], poll_interval_ms=50)
 
         self._await(start())
         self._is_running = True
