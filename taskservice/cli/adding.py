@@ -108,11 +108,9 @@ def schedule(
     to_micros(time, "--start")
     if task.until and task.until <= time:
         raise ValueError(f"--until ({moment(task.until)}) is not after the start ({moment(time)})")
-    with connected(url, create=True) as service:
+    with connected(url, create=True) as service, logs_as_warnings():
         _check_replacement(service, task, yes)
-        with logs_as_warnings():
-            scheduled = service.schedule_task(time, task)
-        _report(service, scheduled.run().id, json)
+        _report(service, service.schedule_task(time, task).run().id, json)
         for upstream in task.after:
             if service.get(upstream) is None:
                 warn(f"No recurring task has the id {upstream!r}, so every slice is held until one does.")
@@ -164,7 +162,7 @@ def enqueue(
     wait = parse_duration("0" if delay is None else delay, "--in")
     duration_micros(wait, "--in", allow_zero=True)
     time = None if at is None else parse_time(at, datetime.now(UTC), name="--at", ahead=True)
-    with connected(url, create=True) as service:
+    with connected(url, create=True) as service, logs_as_warnings():
         if replace:
             wait = max(time - datetime.now(UTC), timedelta()) if time else wait
             stored = service.enqueue(task, wait, replace=True).run()

@@ -69,16 +69,18 @@ def test_finding_and_repairing_trouble(troubled, operator):
     assert operator("health", "--json").json == {"ok": True, "problems": []}
 
 
-@pytest.mark.parametrize("form", [(), ("--json",)])
-def test_a_handler_that_the_running_node_lacks_gets_one_warning(operator, make_service, form):
+@pytest.mark.parametrize(
+    "command", ["enqueue", "enqueue --json", "enqueue --id j --replace", "schedule --id t --every 1h"]
+)
+def test_a_handler_that_the_running_node_lacks_gets_one_warning(operator, make_service, command):
     node = make_service()
     node.handler("mail")(lambda run: None)
     node.start()
     wait_until(lambda: node.status().nodes)
 
-    [warning] = operator("enqueue", "mial", *form).err.splitlines()
+    [warning] = operator(*command.split(), "mial").err.splitlines()
     assert "no live node serves the queue 'default' with the handler 'mial'" in warning
-    assert operator("enqueue", "mail", *form).err == ""
+    assert operator("enqueue", "mail").err == ""
 
 
 def test_the_life_of_a_schedule(operator, make_service):
