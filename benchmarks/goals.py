@@ -65,11 +65,10 @@ def _speed(results, store):
 def _against_peers(results, store):
     if store == "postgresql":
         for workload, figure, bound in (("sustained", "per_s", ">= 1.5"), ("scheduling", "single_per_s", ">= 1")):
-            peers = [name for name in results.workloads.get(workload, {}) if name in SYSTEMS and name not in STORES]
-            rates = [results.median(workload, name, figure) for name in peers]
-            fastest = max((rate for rate in rates if not math.isnan(rate)), default=math.nan)
-            ours = results.median(workload, store, figure)
-            yield f"{workload}, {figure}, times the fastest peer's", ours / fastest, bound
+            peers = [name for name in SYSTEMS if name not in STORES and results.samples(workload, name, figure)]
+            fastest = max(peers, key=partial(results.median, workload, figure=figure), default=None)
+            ours, theirs = (results.median(workload, system, figure) for system in (store, fastest))
+            yield f"{workload}, {figure}, times the fastest peer's ({fastest or 'none'})", ours / theirs, bound
 
 
 def _against_postgresql(results, store):

@@ -41,7 +41,7 @@ SYSTEMS = {
     "dbos": ("benchmarks.systems.durable:Dbos", "postgres", "queued workflows, no limit on the queue, 50 ms poll"),
     "awa": ("benchmarks.systems.awa_queue:Awa", "postgres", "uvloop, 1,024 at once, claims of 512, 50 ms poll, COPY"),
     "celery": ("benchmarks.systems.brokered:Celery", "redis", "solo pool, prefetch 500, acks_late, no results"),
-    "dramatiq": ("benchmarks.systems.brokered:Dramatiq", "redis", "16 threads, 50 ms longest poll, no results"),
+    "dramatiq": ("benchmarks.systems.brokered:Dramatiq", "redis", "16 threads, prefetch 500, 50 ms poll, no results"),
 }
 
 

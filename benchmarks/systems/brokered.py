@@ -80,6 +80,7 @@ class Dramatiq(_OnRedis):
     def start(self):
         # An idle worker polls ever more slowly up to this timeout, which is a second by default.
         worker = dramatiq.Worker(self._broker, worker_threads=_THREADS, worker_timeout=50)
+        worker.queue_prefetch = _PREFETCH
         worker.start()
         self._worker.callback(worker.stop)
 
