@@ -45,6 +45,10 @@ class World:
             process.alive = False
             for thread in process.threads:
                 thread.throw()
+        # A node that was killed still holds its claims, and is their clock. The garbage collector does not track
+        # a claim, so it would never free that cycle, nor the rest of the seed.
+        for process in self.processes:
+            vars(process).clear()
 
 
 class Process(Clock):
