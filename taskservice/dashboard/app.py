@@ -15,12 +15,13 @@ from starlette.staticfiles import StaticFiles
 from ..errors import EncryptionError, SchemaError, ServiceClosed, StoreError, UnknownTask
 from ..metrics import Collector, health_of
 from ..repository.starts import MayStillStart
+from ..runtime.logs import log
 from ..service import TaskService, operations
 from ..timing.times import to_datetime
 from .actions import Actions
 from .audit_pages import AuditPages
 from .guard import Guard
-from .json_api.errors import EXPECTED, error_response, is_api
+from .json_api.errors import EXPECTED, ApiError, error_response, is_api
 from .json_api.routes import api_routes
 from .new_task import NewTask
 from .node_pages import NodePages
@@ -107,9 +108,17 @@ def _crashed(request: Request, error: Exception) -> Response:
     return error_response(error) if is_api(request) else PlainTextResponse("Internal Server Error", 500)
 
 
+def _as_visitor_may_see(request: Request, error: Exception) -> Exception:
+    """A store's error names the database's host and user, which a producer has no need to know."""
+    if not isinstance(error, StoreError) or why_refused(request, VIEWERS) is None:
+        return error
+    log.warning("a producer's request has failed: %s", error)
+    return ApiError("store_unavailable", "the store is away, and the server's log has the cause")
+
+
 def _explain(request: Request, error: Exception) -> Response:
     if is_api(request):
-        response = error_response(error)
+        response = error_response(_as_visitor_may_see(request, error))
         if response.status_code == 405:  # the router names only the methods of a path's first route
             routes = [route for route in request.app.routes if route.matches(request.scope)[0] == Match.PARTIAL]
             response.headers["allow"] = ", ".join(sorted({method for route in routes for method in route.methods}))

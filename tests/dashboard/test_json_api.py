@@ -204,6 +204,16 @@ def test_bad_input_is_told_its_cause(service, api, path, body, cause):
 
 
 @on("sqlite")
+def test_the_stores_error_goes_to_the_log_and_not_to_a_producer(viewer, app, caplog):
+    producer = client_as(app, "producer", "/api/v1")
+    with store_away(viewer):
+        for response in producer.post("/jobs", json=JOB), producer.get("/jobs/a"), producer.post("/send/a?signal=s"):
+            assert error_of(response) == (503, "store_unavailable") and "connection refused" not in response.text
+        assert "connection refused" in client_as(app, "viewer", "/api/v1").get("/jobs/a").text
+    assert caplog.text.count("a producer's request has failed: connection refused") == 3
+
+
+@on("sqlite")
 def test_every_error_is_json(viewer, app, api, monkeypatch):
     assert error_of(api.get("/nothing")) == (404, "unknown_path")
     wrong = api.delete("/jobs")
