@@ -18,7 +18,7 @@ from ..service.actors import acting_as
 from .json_api.errors import ApiError, Code, error_response, is_api
 from .json_api.inputs import MOST_BODY_BYTES
 from .rendering import problem
-from .roles import EVERY_ROLE, OPERATORS, PUBLIC, VIEWERS, Roles, RouteFor, Visitor, why_refused
+from .roles import EVERY_ROLE, OPERATORS, PRODUCERS, PUBLIC, VIEWERS, Roles, RouteFor, Visitor, why_refused
 from .sign_in import SignIn, peer, throttled
 from .tokens import Throttled, Tokens
 
@@ -116,7 +116,8 @@ class Guard:
         if isinstance(route, RouteFor) and route.signed and (signature := request.query_params.get("signature")):
             message = route.signed(Request({**request.scope, **route.matches(request.scope)[1]}))
             if visitor := self._tokens.holder(signature.strip().lower().encode(), address, message):
-                return visitor, "token"
+                # Whoever is given a signed address may only send that signal, even if an operator has signed it.
+                return visitor._replace(role="producer") if visitor.role in PRODUCERS else visitor, "token"
         return None
 
 

@@ -264,7 +264,7 @@ def test_a_webhook_gives_its_key_in_a_header_and_its_secret_as_a_password(app, a
 
 
 @on("sqlite")
-def test_a_signed_address_sends_one_signal_to_one_job(app, api):
+def test_a_signed_address_sends_one_signal_to_one_job(viewer, app, api):
     def signed(role):
         return hmac.new(SECRETS[role].encode(), b"send\ndelivered\norder/7", "sha256").hexdigest()
 
@@ -276,6 +276,9 @@ def test_a_signed_address_sends_one_signal_to_one_job(app, api):
     assert carrier.post(f"/cancel/order/7?signal=delivered&{proof}").status_code == 401
     assert carrier.get(f"/jobs/order/7?signal=delivered&{proof}").status_code == 401
     assert carrier.post(f"/send/order/7?signal=delivered&signature={signed('viewer')}").status_code == 403
+    with store_away(viewer):
+        response = carrier.post(f"/send/order/7?signal=delivered&{proof}")
+    assert error_of(response) == (503, "store_unavailable") and "connection refused" not in response.text
 
 
 @on("sqlite")
