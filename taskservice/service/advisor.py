@@ -26,14 +26,14 @@ class Advisor:
         if stored.status == "marker":
             return
         if (request.queue, request.handler) not in self._routes:
-            self._check_route(request, store or self._context.store)
+            self._check_route(request, stored.id, store or self._context.store)
         if stored.is_job:
             if not request.generated_id and (surprise := _surprise(request, stored, self._context.clock.micros())):
                 log.warning("job %r %s", stored.id, surprise, extra=about(task=stored.id))
         elif stored.status == "completed" and stored.first is None:
             log.warning("task %r has no slice left, so it will never run", stored.id, extra=about(task=stored.id))
 
-    def _check_route(self, request: Request, store: Store) -> None:
+    def _check_route(self, request: Request, id: str, store: Store) -> None:
         context, queue, handler = self._context, request.queue, request.handler
         self._routes.add((queue, handler))
         if handler in context.handlers and queue in context.served():
@@ -43,7 +43,7 @@ class Advisor:
             # With no node at all, this is usually a script that runs before the first one starts.
             if reports and not any(report.can_run(queue, handler) for report in reports):
                 message = "no live node serves the queue %r with the handler %r, so task %r waits until one does"
-                log.warning(message, queue, handler, request.id, extra=about(task=request.id))
+                log.warning(message, queue, handler, id, extra=about(task=id))
 
 
 def _surprise(request: Request, stored: Record, now: int) -> str | None:
@@ -55,7 +55,7 @@ def _surprise(request: Request, stored: Record, now: int) -> str | None:
         return f"has the higher version {stored.definition.version}, so it keeps its stored definition"
     if request.replaces:
         return None
-    remedy = "use enqueue(task, replace=True)"
+    remedy = "use enqueue(task, replace=True), or --replace on the command line"
     if differs:
         state = "between two steps" if stored.state == "waiting" and has_steps(stored) else stored.state
         return f"is {state}, so it keeps its stored definition, and the new one will not run; {remedy}"

@@ -68,3 +68,12 @@ def test_a_write_that_always_loses_gives_up(service, monkeypatch, what):
             service.enqueue(Task("work", unique_key="k")).run()
         else:
             edit_shared(store, "key", lambda value: b"new")
+
+
+@on("sqlite")
+def test_the_warning_names_the_stored_job_that_a_call_was_debounced_into(service, make_service, clock, caplog):
+    service.handler("mail")(print)
+    service.tick()
+    task = Task("mial", unique_key="key", debounce=60)
+    [id] = {make_service(clock=clock).enqueue(task).run().id for _ in range(2)}
+    assert caplog.text.count(f"so task {id!r} waits") == 2
