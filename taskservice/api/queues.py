@@ -56,6 +56,14 @@ class Queue:
         """Whether its calls need permits."""
         return self.limits_groups or self.max_concurrency is not None or self.rate_limit is not None
 
+    @property
+    def is_strict(self) -> bool:
+        return self.max_concurrency == 1
+
+    def keeps_order(self, group: str) -> bool:
+        """Whether that group's jobs run one at a time, and so must start in the order in which they fell due."""
+        return self.is_strict or (self.group_concurrency == 1 and group != "")
+
     def decode_payload(self, payload: bytes, definition: Definition = Definition()) -> Any:  # noqa: B008
         assert self.payload_decoder is not None
         return read_payload(self.payload_decoder, payload, definition, self.name)

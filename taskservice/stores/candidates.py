@@ -42,6 +42,9 @@ class Search:
     passed_over: Mapping[str, Candidate] = field(default_factory=dict)
     is_held_back: Callable[[str], bool] = lambda _group: False
     most_in_a_group: int | None = None  # if groups have a limit. No task of such a group may pass an older one
+    is_strict: bool = False  # the whole queue runs one call at a time, in order
+    # By priority, the only groups that it asks about. By default it asks about all.
+    only: Mapping[int, list[str]] = field(default_factory=dict)
 
 
 class Found(NamedTuple):

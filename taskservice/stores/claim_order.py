@@ -39,7 +39,7 @@ def in_claim_order(search: Search, plain: list[Candidate], ranked: RankedTasks |
     if ranked is None:
         return plain
     found: list[Candidate] = []
-    for priority in sorted({0, *ranked.priorities()}, reverse=True):
+    for priority in sorted(search.only or {0, *ranked.priorities()}, reverse=True):
         if len(found) < search.limit:
             found += _in_turns(search, [] if priority else plain, ranked, priority, search.limit - len(found))
     return found
@@ -60,6 +60,8 @@ def _in_turns(search: Search, plain: list[Candidate], ranked: RankedTasks, prior
 
 def _page(search: Search, has_plain: bool, ranked: RankedTasks, priority: int, size: int) -> list[str]:
     """The next groups that are not held back. After the last key, it goes on with the first."""
+    if search.only:
+        return [group for group in search.only[priority] if not search.is_held_back(group)]
     page: dict[str, None] = {}
     first = search.turns[priority].start
     for start, end in [(first, None), ("", first)] if first else [("", None)]:

@@ -69,8 +69,8 @@ class Member:
         self.pool = Pool(context)
         self.node = Node(context, self.pool)
 
-    def enqueue(self, *ids, queue="default", **options):
-        now = self.world.now
+    def enqueue(self, *ids, queue="default", at=None, **options):
+        now = at or self.world.now
         requests = [Request(id, queue, "work", Definition(**options), b"0", now, n) for n, id in enumerate(ids)]
         catalog.register(self.store, requests, now)
 

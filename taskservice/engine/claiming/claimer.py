@@ -89,7 +89,7 @@ class Claimer:
             self._pass_over_unreadable(chosen, records)
             self.prefetch.learn_lost(chosen, self._lacking_a_worker(chosen, records))
             verdicts = self._gate.examine(ready, records)
-            permitted = self.limiter.acquire(ready)
+            permitted = self.poller.still_first(self.limiter.acquire(ready), self.horizon.due_by())
             self.poller.hurry({choice.queue.name for choice in set(ready).difference(permitted)})
             self.taker.take(permitted, records, verdicts)
             self.follow_up(

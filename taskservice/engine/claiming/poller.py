@@ -1,6 +1,6 @@
 """Asking the store for each queue's candidates, and when to ask again."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import ceil
@@ -120,6 +120,26 @@ class Poller:
         search = Search(limit, passed_over=self._states[queue].passed_over)
         return self._context.store.candidates({queue: search}, self._context.handlers, now, now)[queue].candidates
 
+    def still_first(self, choices: list[Choice], now: int) -> list[Choice]:
+        """Leave out those that would overtake an older task where order is promised. They must have their slots.
+
+        The slot's last holder may have handed back an older task since the poll. A poll is also no snapshot, so it can
+        see a task that is stored meanwhile and miss an older one stored with it. A second poll sees both kinds.
+        It is part of the same claim, because by the next one other queues may have taken the free workers.
+        """
+        ordered: dict[str, list[Choice]] = defaultdict(list)
+        for choice in choices:
+            if choice.queue.keeps_order(choice.group):
+                ordered[choice.queue.name].append(choice)
+        if not ordered:
+            return choices
+        searches = {name: self._search_again(of_queue) for name, of_queue in ordered.items()}
+        found = self._context.store.candidates(searches, self._context.handlers, now, now)
+        overtaking: set[Choice] = set()
+        for name, of_queue in ordered.items():
+            overtaking.update(_not_first(of_queue, found[name].candidates))
+        return [choice for choice in choices if choice not in overtaking]
+
     def note_chosen(self, offered: Offered, chosen: list[Choice]) -> None:
         """`offered` has what is left. A queue that has had a call goes behind those that have not."""
         served, now = {choice.queue.name for choice in chosen}, self._context.clock.monotonic()
@@ -194,9 +214,25 @@ class Poller:
         if index := self._context.store.index_upkeep:
             index.set_share(queue.name, self._sharing.share(queue))
         if queue.batch_size:
-            return Search(state.batches.limit(queue), state.turns, state.passed_over)
+            return Search(state.batches.limit(queue), state.turns, state.passed_over, is_strict=queue.is_strict)
         limit = self._limiter.room(queue, calls) * self._sharing.nodes(queue)
-        return Search(limit, state.turns, state.passed_over, self._limiter.holds_back(queue), queue.most_in_a_group)
+        is_held_back = self._limiter.holds_back(queue)
+        return Search(limit, state.turns, state.passed_over, is_held_back, queue.most_in_a_group, queue.is_strict)
+
+    def _search_again(self, choices: list[Choice]) -> Search:
+        """For the oldest tasks that have the priority and the group of one of these choices, which are of one queue."""
+        queue, only = choices[0].queue, defaultdict(list)
+        for choice in choices:
+            only[choice.candidates[0].priority].append(choice.group)
+        state = self._states[queue.name]
+        limit = state.batches.limit(queue) if queue.batch_size else len(choices)
+        return Search(
+            limit,
+            passed_over=state.passed_over,
+            most_in_a_group=queue.most_in_a_group,
+            is_strict=queue.is_strict,
+            only=only,
+        )
 
     def _choices(self, queue: Queue, found: Found, limit: int, now: int) -> tuple[deque[Choice], int | None]:
         """What this node may take of what was found, and when that will next change by itself."""
@@ -213,6 +249,18 @@ class Poller:
             next_wake = min(filter(None, (next_wake, next_open)), default=None)
         state.has_backlog &= bool(calls)
         return deque([Choice(queue, call) for call in calls]), next_wake
+
+
+def _not_first(choices: list[Choice], found: list[Candidate]) -> list[Choice]:
+    """Those of one queue's choices that are not the first found with their priority and group."""
+    # Each handler's batches are gathered separately, so one need not wait for an older job of another handler.
+    by_handler = choices[0].queue.batch_size is not None
+
+    def line(task: Candidate) -> tuple[int, str, str]:
+        return task.priority, task.group, task.handler if by_handler else ""
+
+    first = {line(task): task.id for task in reversed(found)}
+    return [choice for choice in choices if first.get(line(choice.candidates[0])) != choice.candidates[0].id]
 
 
 def _each_task_once(candidates: list[Candidate], seen: set[str]) -> list[Candidate]:

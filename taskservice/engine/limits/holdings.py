@@ -25,7 +25,6 @@ class Offer(NamedTuple):
 
     permits: list[Permit]
     granted: int  # how many more calls they allow
-    held_before: int = 0  # how many of those need no slot that the node has only just got
     start_by: Deadline = NEVER
 
 
@@ -74,7 +73,7 @@ class Slots(Holding):
         if self.is_in_doubt or expiry - now < lease * _FRESH:
             expiry = max(now + lease, expiry + 1)
         permits = [slot_permit(self._context, self.key, count, expiry)] if count else []
-        return Offer(permits, max(count - running, 0), 0 if self.is_in_doubt else max(had - running, 0))
+        return Offer(permits, max(count - running, 0))
 
     def take(self, offer: Offer, choices: Sequence[Choice]) -> None:
         self.count = sum(permit.count for permit in offer.permits)
@@ -121,7 +120,7 @@ class Tokens(Holding):
         if granted:
             span = context.skew_allowance() + self._span
             permits.append(Permit(self.key, context.node, granted, context.clock.micros() + span, span))
-        return Offer(permits, granted, granted, start_by)
+        return Offer(permits, granted, start_by)
 
     def take(self, offer: Offer, choices: Sequence[Choice]) -> None:
         self._used, self._has_changed = [permit for permit in offer.permits if permit.is_final], False

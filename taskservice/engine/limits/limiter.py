@@ -42,7 +42,6 @@ class Limiter:
         self._expiries = Expiries(context)
         self._holdings: dict[tuple[str, str], Holding] = {}  # by shared value and key
         self._unsettled: dict[Holding, None] = {}
-        self._reserved: set[Holding] = set()  # taken for the next claim, so not to be given back before it
         self._refusals: dict[Limit, Refusals] = {}
         self._running: Counter[tuple[str, str]] = Counter()  # by queue and key
         self._reopened: set[str] = set()
@@ -51,7 +50,6 @@ class Limiter:
     def update(self, queues: Iterable[Queue]) -> set[str]:
         """Call this before each claim. Returns the queues in which a limit that was full may have room again."""
         self._count_running(queues)
-        self._reserved = set()
         reopened, self._reopened = self._reopened, set()
         reopened.update(limit.queue for limit, refusals in self._refusals.items() if refusals.remove_ended())
         if self._forgetting.is_due():
@@ -88,8 +86,6 @@ class Limiter:
         """Those that every limit of their queue permits, in order."""
         queues = {choice.queue.name: choice.queue for choice in choices}
         limits = {name: _limits(queue) for name, queue in queues.items()}
-        too_early: set[Choice] = set()
-        slots: dict[Holding, list[Choice]] = {}
         for step in range(max(map(len, limits.values()), default=0)):
             asked: dict[Holding, list[Choice]] = defaultdict(list)
             for choice in choices:
@@ -99,16 +95,8 @@ class Limiter:
             refused: set[Choice] = set()
             for holding, offer in self._write(asked).items():
                 refused.update(asked[holding][offer.granted :])
-                if holding.limit.per is None:
-                    slots[holding] = asked[holding][: offer.granted]
-                if _keeps_order(holding.limit) and offer.granted > offer.held_before:
-                    # The slot's last holder may have handed back an older task since this one was found. So the node
-                    # keeps the slot, and claims whichever task its next poll finds first.
-                    too_early.update(asked[holding])
             choices = [choice for choice in choices if choice not in refused]
-        # It keeps the task's other slot too. If it gave that back, each of the two would be new at every other claim.
-        self._reserved.update(holding for holding, granted in slots.items() if not too_early.isdisjoint(granted))
-        return [choice for choice in choices if choice not in too_early] if too_early else choices
+        return choices
 
     def give_back(self) -> None:
         """Call this after each claim. A slot that has been committed, and that the claim did not use, comes free."""
@@ -118,15 +106,12 @@ class Limiter:
 
     def give_back_all(self) -> None:
         """For a node that will make no claim for a while."""
-        self._reserved = set()
         for holding in self._unsettled:
             if holding.waiting_since:
                 self._refusals[holding.limit].remove(holding.key)
         self.give_back()
 
     def _has_surplus(self, holding: Holding) -> bool:
-        if holding in self._reserved:
-            return False
         has_stopped_waiting = holding.waiting_since and holding.key not in self._refusals.get(holding.limit, ())
         return holding.is_in_doubt or bool(has_stopped_waiting) or holding.has_surplus(self._running_in(holding))
 
@@ -261,11 +246,6 @@ class Limiter:
 
 def free_permits(limit: Limit, others: list[Permit]) -> int:
     return limit.size - sum(permit.count for permit in others)
-
-
-def _keeps_order(limit: Limit) -> bool:
-    """With one slot, tasks start in the order in which they fell due."""
-    return limit.per is None and limit.size == 1
 
 
 def _limits(queue: Queue) -> list[Limit]:

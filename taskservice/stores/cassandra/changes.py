@@ -110,7 +110,7 @@ class Changes:
                     pointed.append((new, self.buckets.pointer_ahead(old, new, signature)))
         self.archive.save(writes)
         # A creation has a listing row to write afterwards, and `_finish` announces it in that round trip.
-        self._write_pointers(pointed, announced_later=are_few and all(old is None for _, old, _ in writes))
+        self._write_pointers(pointed, announced_later=are_few and _is_lone_creation(writes))
 
     def _write_pointers(self, pointed: Pointed, announced_later: bool) -> None:
         while pointed:
@@ -154,6 +154,11 @@ class Changes:
 
         if pointed or listed or removals:
             self.listings.move(listed, removals, at_once, send_with_seal if pointed else None)
+
+
+def _is_lone_creation(writes: Sequence[Write]) -> bool:
+    """Of several tasks, a node that read their partitions too early could know a later one and not the one before."""
+    return len(writes) == 1 and writes[0].old is None
 
 
 def needs_pointer(old: Record | None, new: Record) -> bool:

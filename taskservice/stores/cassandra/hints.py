@@ -13,7 +13,7 @@ _MOST_OBSERVATIONS = 4096  # losing one costs a read
 _REMEMBER_INDEXED = 20.0
 _MOST_INDEXED = 150_000
 _SOON = 2 * SECOND
-# A job's pointer can come before its record does. The later jobs of its group wait this long for that.
+# A job's pointer can come before its record does. The later jobs of its group, or of a strict queue, wait this long.
 _RECORD_WAIT = 5 * SECOND
 
 # A revision that this process stored, with its pointer and listing row, and the record's first signature.
@@ -31,6 +31,8 @@ class Hints:
 
     def __init__(self, queue: str, pointer_to: Callable[[Record], Pointer], clock: Clock) -> None:
         self.handlers: frozenset[str] = frozenset()
+        self.is_strict = False
+        self.unstored: set[str] = set()  # the new tasks whose records the later tasks wait for
         self.observations: deque[Observation] = deque(maxlen=_MOST_OBSERVATIONS)
         self._queue = queue
         self._pointer_to = pointer_to
@@ -70,6 +72,7 @@ class Hints:
             if self._newest.get(id) is pointer:
                 del self._newest[id]
                 self._backoffs.pop(id, None)
+                self.unstored.discard(id)
                 if fallback := self._fallbacks.pop(id, None):
                     self._replace(fallback)
             elif self._fallbacks.get(id) is pointer:
@@ -124,6 +127,8 @@ class Hints:
         while self.observations:
             records, indexed = self.observations.popleft()
             self._indexed.update(indexed)
+            if self.unstored:
+                self.unstored.difference_update(records)
             for id, record in records.items():
                 if hint := newest.get(id):
                     self._changed[id] = None
@@ -156,7 +161,8 @@ class Hints:
             del self._newest[id]
             self._backoffs.pop(id, None)
             return
-        if record is None and hint.group and abs(self._clock.micros() - hint.rev) < _RECORD_WAIT:
+        if record is None and (hint.group or self.is_strict) and abs(self._clock.micros() - hint.rev) < _RECORD_WAIT:
+            self.unstored.add(id)
             return
         delay = min(self._backoffs.get(id, (0, 0.002))[1] * 2, 1.0)
         self._backoffs[id] = now + delay, delay

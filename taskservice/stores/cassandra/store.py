@@ -231,11 +231,17 @@ class CassandraStore(PagedRecords):
 
     def _search(self, queue: str, search: Search, handlers: Collection[str], now: int, horizon: int) -> Found:
         limit = plain_limit(search)
-        plain = self._scanning(queue)[0].load_oldest(handlers, now, horizon, limit)
         if queue.endswith(HOOKS):
-            return Found(in_claim_order(search, list(plain.first(limit)), None))
-        ranked = self._scanning(queue + RANKED)[0].load_all(handlers, now, horizon)
+            hooks = self._scanning(queue)[0].load_oldest(handlers, now, horizon, limit)
+            return Found(in_claim_order(search, list(hooks.first(limit)), None))
+        scanners = self._scanning(queue)[0], self._scanning(queue + RANKED)[0]
+        for scanner in scanners:
+            scanner.hints.is_strict = search.is_strict
+        plain = scanners[0].load_oldest(handlers, now, horizon, limit)
+        ranked = scanners[1].load_all(handlers, now, horizon)
         next_wake = min((lane.next_wake for lane in (plain, ranked) if lane.next_wake is not None), default=None)
+        if search.is_strict and any(scanner.hints.unstored & search.passed_over.keys() for scanner in scanners):
+            return Found([], next_wake)  # the first job's record is on its way, and no other job may pass it
         return Found(in_claim_order(search, list(plain.first(limit)), ranked or None), next_wake)
 
     def _tidy(self, queue: str, handlers: Collection[str], served: Collection[str]) -> bool:

@@ -1,12 +1,14 @@
 """Priorities and groups."""
 
 import threading
+from itertools import count
 
 import pytest
 
 from taskservice import Task
 from taskservice.stores.sql import due
-from tests.support import on, wait_until
+from taskservice.timing.times import SECOND
+from tests.support import components, on, wait_until
 
 from .support import jobs
 
@@ -111,3 +113,54 @@ def test_a_started_node_lets_a_newcomer_pass_a_backlog(make_service, options):
 def test_bad_options_are_named(options, message, url):
     with pytest.raises((TypeError, ValueError), match=message):
         Task("work", **options)
+
+
+@on("sqlite", "postgresql", "mysql")
+@pytest.mark.parametrize("polls_before", range(6))
+def test_jobs_that_are_committed_in_the_middle_of_a_poll_keep_their_order(
+    service, make_service, clock, ran, monkeypatch, polls_before
+):
+    """The poll has just learnt that only "work" has anything due, so it sees the second job but not the first."""
+    service.queue("default", group_concurrency=1)
+    service.handler("rare")(lambda run: ran.append(run.task.id))
+    producer, index, polls = make_service(clock=clock), components(service).store.index, count()
+    service.enqueue(Task("work", id="earlier", group="a")).run()
+    clock.advance(2)
+    service.enqueue_many(Task("work", group="b") for _ in range(6)).run()
+    heads = index.heads
+
+    def heads_then_commit(queues):
+        found = heads(queues)
+        if next(polls) == polls_before:
+            began = clock.micros() - SECOND  # as if in a transaction that is committed only now
+            with monkeypatch.context() as patch:
+                patch.setattr(clock, "micros", lambda: began)
+                producer.enqueue_many([Task("rare", id="first", group="a"), Task("work", id="second", group="a")]).run()
+        return found
+
+    monkeypatch.setattr(index, "heads", heads_then_commit)
+    service.tick()
+    service.tick()
+    assert [id for id in ran if id in ("first", "second")] == ["first", "second"]
+
+
+@pytest.mark.parametrize("limit", ["max_concurrency", "group_concurrency"])
+def test_ordered_queues_take_turns_when_there_are_more_of_them_than_workers(make_service, limit):
+    node, ran = make_service(workers=1), []
+    node.handler("work")(lambda run: ran.append(run.task.queue))
+    for queue in "abc":
+        node.queue(queue, **{limit: 1})
+    node.enqueue_many(Task("work", queue=queue, group="g") for queue in "abc" * 3).run()
+    node.start()
+    wait_until(lambda: len(ran) == 9)
+    assert sorted(ran) == sorted("abc" * 3)
+
+
+@on("sqlite")
+@pytest.mark.parametrize("limit", ["max_concurrency", "group_concurrency"])
+def test_an_ordered_queue_gets_its_turn_beside_a_backlog(make_service, clock, limit):
+    service, ran = make_service(clock=clock, workers=1), []
+    service.queue("ordered", **{limit: 1})
+    service.handler("work")(lambda run: ran.append(run.task.queue))
+    service.enqueue_many([*jobs(None, 50), *jobs("a", 1, queue="ordered")]).run()
+    assert service.tick() == 51 and ran.index("ordered") < 3

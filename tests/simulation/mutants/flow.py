@@ -2,9 +2,10 @@
 
 from contextlib import contextmanager
 
+from taskservice.api.queues import Queue
 from taskservice.engine import renewal
 from taskservice.engine.calls import NEVER, Choice
-from taskservice.engine.claiming import sharing
+from taskservice.engine.claiming import poller, sharing
 from taskservice.engine.context import NodeContext
 from taskservice.engine.leases import Leases
 from taskservice.engine.limits import expiries, holdings, limiter
@@ -12,7 +13,7 @@ from taskservice.engine.running import runner
 from taskservice.model import jobs
 from taskservice.service.queue_admin import QueueAdmin
 from taskservice.stores import turns
-from taskservice.stores.cassandra import ranking
+from taskservice.stores.cassandra import changes, hints, ranking
 from taskservice.timing.times import SECOND
 
 from . import races
@@ -78,9 +79,24 @@ MUTANTS = [
         "over_rate",
     ),
     Mutant(
-        "a new slot waits for a new poll",
-        returning(limiter, "_keeps_order", False),
+        "a node that has the only slot polls again",
+        returning(Queue, "keeps_order", False),
         races.poll_that_freezes_while_a_group_comes_free,
+    ),
+    Mutant(
+        "a job that is stored during a poll is looked up again",
+        returning(poller, "_not_first", []),
+        races.jobs_stored_in_the_middle_of_a_poll,
+    ),
+    Mutant(
+        "the pointers of several jobs come before their agenda rows",
+        returning(changes, "_is_lone_creation", True),
+        races.poll_in_the_middle_of_storing_jobs,
+    ),
+    Mutant(
+        "later jobs wait for the first one's record",
+        swapped(hints, "_RECORD_WAIT", 0),
+        races.poll_in_the_middle_of_storing_jobs,
     ),
     Mutant(
         "a group's jobs are sorted",

@@ -85,6 +85,62 @@ def poll_that_freezes_while_a_group_comes_free():
     assert ids(other.claim()) == ["first"]
 
 
+def _ordered_queue_on_two_shards(limit):
+    """A node and a producer. The ids "early" and "newer" share a shard, and "older" has the other one."""
+    session = ScriptedSession()
+    session.shards = 2
+    node, producer = (Member(session, name, **{limit: 1}) for name in ("node", "producer"))
+    shard = node.store._rows.shard
+    assert shard("early") == shard("newer") != shard("older")
+    assert node.claim(0.1) == []
+    return session, node, producer
+
+
+def jobs_stored_in_the_middle_of_a_poll():
+    """The poll reads a partition that it knows of, but does not know of the one with the older job."""
+    session, node, producer = _ordered_queue_on_two_shards("group_concurrency")
+    producer.enqueue("early", group="b")
+    began, read = session.world.now, node.store._buckets.read
+
+    def store_then_read(*arguments):
+        node.store._buckets.read = read
+        producer.enqueue("older", "newer", group="a", at=began)
+        return read(*arguments)
+
+    node.store._buckets.read = store_then_read
+    node.begin(node.claim())
+    assert "newer" not in node.node.leases.held
+
+
+def poll_in_the_middle_of_storing_jobs():
+    _store_two_jobs_while_a_node_polls("group_concurrency", group="a")
+    _store_two_jobs_while_a_node_polls("max_concurrency")
+    _store_two_jobs_while_a_node_polls("max_concurrency", priority=1)
+
+
+def _store_two_jobs_while_a_node_polls(limit, **options):
+    """What concerns the older job arrives last of all that was sent with it, and a node steps after every request."""
+    session, node, producer = _ordered_queue_on_two_shards(limit)
+    run, is_producing = session.run, True
+
+    def step_after_each(requests):
+        nonlocal is_producing
+        if not is_producing:
+            return run(requests)
+        answers = {}
+        for number in sorted(range(len(requests)), key=lambda number: "older" in repr(requests[number])):
+            [answers[number]] = run([requests[number]])
+            is_producing = False
+            node.claim(0.2)
+            is_producing = True
+        return [answers[number] for number in range(len(requests))]
+
+    session.run = step_after_each
+    producer.enqueue("older", "newer", **options)
+    session.run = run
+    assert ids(node.claim()) == ["older"]
+
+
 def poll_that_finds_a_task_twice():
     """Within one queue, and in a queue that it has left."""
     node = Member(ScriptedSession(), "node")
