@@ -1,6 +1,6 @@
 """A node's question to the store, "what is due?", and the answer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class Search:
     is_held_back: Callable[[str], bool] = lambda _group: False
     most_in_a_group: int | None = None  # if groups have a limit. No task of such a group may pass an older one
     is_strict: bool = False  # the whole queue runs one call at a time, in order
+    # The tasks whose records are on their way. Later ones of the same priority and group wait for them.
+    unstored: Container[str] = ()
     # By priority, the only groups that it asks about. By default it asks about all.
     only: Mapping[int, list[str]] = field(default_factory=dict)
 

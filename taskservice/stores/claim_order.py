@@ -103,6 +103,8 @@ def _usable(search: Search, group: str, tasks: list[Candidate]) -> list[Candidat
     """Those of one group's tasks, oldest first, that the node may try."""
     if group and search.most_in_a_group:
         tasks = tasks[: search.most_in_a_group]
+    if search.unstored:
+        tasks = tasks[: next((count for count, task in enumerate(tasks, 1) if task.id in search.unstored), None)]
     if not (passed_over := search.passed_over):
         return tasks
     return [task for task in tasks if task.id not in passed_over or task.rev > passed_over[task.id].rev]

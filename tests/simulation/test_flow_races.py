@@ -8,6 +8,7 @@ from taskservice.model import edits
 from taskservice.model.limits import Pause, group_key
 from taskservice.repository.permits import Limit
 from taskservice.repository.queue_states import set_pauses
+from taskservice.stores.cassandra.cql import Query
 
 from .scripts import Member, ScriptedSession, ids
 
@@ -138,3 +139,31 @@ def test_a_node_that_froze_after_it_got_a_group_slot_has_no_valid_lease_beside_a
     frozen.store.swap_shared = freezing
     running += frozen.claim()
     assert ids(call for call in running if not call.claims[0].has_lapsed()) == ["urgent"]
+
+
+def test_a_job_without_a_record_holds_up_only_its_own_priority(session):
+    node, producer = (Member(session, name, max_concurrency=1) for name in ("node", "producer"))
+    session.refused = {Query.CREATE_TASK}
+    with pytest.raises(StoreError):
+        producer.enqueue("never stored", priority=5)
+    session.refused = set()
+    producer.enqueue("behind it", priority=5)
+    producer.enqueue("plain")
+    assert ids(node.claim(0.5)) == ["plain"]
+
+
+def test_a_batch_does_not_skip_a_job_that_was_stored_during_the_poll(session):
+    session.shards = 2
+    node, producer = (Member(session, name, max_concurrency=1, batch_size=3) for name in ("node", "producer"))
+    assert [node.store._rows.shard(id) for id in ("first", "older", "newer", "late")] == [1, 0, 1, 1]
+    producer.enqueue("first")
+    began, read = session.world.now, node.store._buckets.read
+
+    def store_then_read(*arguments):
+        node.store._buckets.read = read
+        producer.enqueue("older", "newer", "late", at=began)
+        return read(*arguments)
+
+    node.store._buckets.read = store_then_read
+    [call] = node.claim()
+    assert [claim.record.id for claim in call.claims] == ["first", "older", "newer"]

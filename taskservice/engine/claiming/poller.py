@@ -15,6 +15,7 @@ from ..calls import Choice
 from ..cluster.membership import Membership
 from ..context import VISITING_TIME, NodeContext
 from ..limits.limiter import Limiter
+from . import ordering
 from .batches import Batches
 from .sharing import Sharing
 
@@ -137,7 +138,7 @@ class Poller:
         found = self._context.store.candidates(searches, self._context.handlers, now, now)
         overtaking: set[Choice] = set()
         for name, of_queue in ordered.items():
-            overtaking.update(_not_first(of_queue, found[name].candidates))
+            overtaking.update(ordering.overtaking(of_queue, found[name].candidates))
         return [choice for choice in choices if choice not in overtaking]
 
     def note_chosen(self, offered: Offered, chosen: list[Choice]) -> None:
@@ -220,18 +221,14 @@ class Poller:
         return Search(limit, state.turns, state.passed_over, is_held_back, queue.most_in_a_group, queue.is_strict)
 
     def _search_again(self, choices: list[Choice]) -> Search:
-        """For the oldest tasks that have the priority and the group of one of these choices, which are of one queue."""
-        queue, only = choices[0].queue, defaultdict(list)
-        for choice in choices:
-            only[choice.candidates[0].priority].append(choice.group)
+        queue = choices[0].queue
         state = self._states[queue.name]
-        limit = state.batches.limit(queue) if queue.batch_size else len(choices)
         return Search(
-            limit,
+            state.batches.limit(queue) if queue.batch_size else len(choices),
             passed_over=state.passed_over,
             most_in_a_group=queue.most_in_a_group,
             is_strict=queue.is_strict,
-            only=only,
+            only=ordering.groups_by_priority(choices),
         )
 
     def _choices(self, queue: Queue, found: Found, limit: int, now: int) -> tuple[deque[Choice], int | None]:
@@ -249,18 +246,6 @@ class Poller:
             next_wake = min(filter(None, (next_wake, next_open)), default=None)
         state.has_backlog &= bool(calls)
         return deque([Choice(queue, call) for call in calls]), next_wake
-
-
-def _not_first(choices: list[Choice], found: list[Candidate]) -> list[Choice]:
-    """Those of one queue's choices that are not the first found with their priority and group."""
-    # Each handler's batches are gathered separately, so one need not wait for an older job of another handler.
-    by_handler = choices[0].queue.batch_size is not None
-
-    def line(task: Candidate) -> tuple[int, str, str]:
-        return task.priority, task.group, task.handler if by_handler else ""
-
-    first = {line(task): task.id for task in reversed(found)}
-    return [choice for choice in choices if first.get(line(choice.candidates[0])) != choice.candidates[0].id]
 
 
 def _each_task_once(candidates: list[Candidate], seen: set[str]) -> list[Candidate]:

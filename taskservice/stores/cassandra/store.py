@@ -1,6 +1,7 @@
 """The store protocol over Cassandra. Buckets say when to look; the task's row says what is true."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, groupby, islice, pairwise
 from operator import attrgetter, itemgetter
 from random import Random
@@ -240,8 +241,8 @@ class CassandraStore(PagedRecords):
         plain = scanners[0].load_oldest(handlers, now, horizon, limit)
         ranked = scanners[1].load_all(handlers, now, horizon)
         next_wake = min((lane.next_wake for lane in (plain, ranked) if lane.next_wake is not None), default=None)
-        if search.is_strict and any(scanner.hints.unstored & search.passed_over.keys() for scanner in scanners):
-            return Found([], next_wake)  # the first job's record is on its way, and no other job may pass it
+        if search.is_strict:
+            search = replace(search, unstored=scanners[0].hints.unstored | scanners[1].hints.unstored)
         return Found(in_claim_order(search, list(plain.first(limit)), ranked or None), next_wake)
 
     def _tidy(self, queue: str, handlers: Collection[str], served: Collection[str]) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from taskservice.api.queues import Queue
 from taskservice.engine import renewal
 from taskservice.engine.calls import NEVER, Choice
-from taskservice.engine.claiming import poller, sharing
+from taskservice.engine.claiming import ordering, sharing
 from taskservice.engine.context import NodeContext
 from taskservice.engine.leases import Leases
 from taskservice.engine.limits import expiries, holdings, limiter
@@ -85,7 +85,7 @@ MUTANTS = [
     ),
     Mutant(
         "a job that is stored during a poll is looked up again",
-        returning(poller, "_not_first", []),
+        returning(ordering, "overtaking", []),
         races.jobs_stored_in_the_middle_of_a_poll,
     ),
     Mutant(
