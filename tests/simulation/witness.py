@@ -174,14 +174,13 @@ class Witness:
         self._events += [
             Leased(task.id, run.token, self._world.now) for run in leased if run._state.record.id == task.id
         ]
-        at_once, limit = (
-            sum(run._state.record.queue == task.queue for run in leased),
-            self._queues[task.queue].max_concurrency,
-        )
+        # A run counts in the queue and the group that it started in, even if a deploy has moved its task since.
+        started = [run._record for run in leased]
+        at_once, limit = sum(record.queue == task.queue for record in started), self._queues[task.queue].max_concurrency
         if limit and at_once > limit and self.trusts_clocks:
             self.report("over_limit", task.id, f"{at_once} runs hold valid leases, and max_concurrency is {limit}")
         if self.limits:
-            self.limits.check_overlap(task, [run._state.record for run in leased])
+            self.limits.check_overlap(task, started)
 
     def _on_purge(self, record):
         self._world.say("cassandra", f"{record.id} is purged")
