@@ -35,7 +35,7 @@ _TROUBLED_FOR = 10 * SECOND
 _GLANCE = SECOND // 4
 # Overdue work is stuck once nothing has changed for this long. The slowest repair waits 30 s.
 _PATIENCE = 45 * SECOND
-_MOST_GLANCES = 1200
+_MOST_GLANCES = 1400  # enough for the default retries of a job, which take 310 s
 _MOST_IDLE_REQUESTS = 80  # a second and queue; a node that expects work polls 50 times
 
 

@@ -22,6 +22,8 @@ class Known:
     revision: int = 0  # the one that ended it
     value: object = None
     is_undone: bool = False  # a function has begun that makes up for its failure
+    raised_in: set = field(default_factory=set)  # the tokens of the runs whose handlers have got its failure
+    followers: set = field(default_factory=set)  # the steps that those runs went on with
     outcomes: dict = field(default_factory=dict)  # of its children, by index. None is a failure
 
 
@@ -40,7 +42,6 @@ class Diary:
         self.steps = {}
         self.signals = []
         self._entries = []
-        self._last_began = 0
 
     def news(self, entries):
         """The entries that a write has added, or None if it has lost some. Only an unfinished step may be replaced."""
@@ -52,10 +53,10 @@ class Diary:
                 return None
         return list(map(decode_entry, entries[kept:]))
 
-    def add(self, entry, revision, now, skew, key):
+    def add(self, entry, record, now, skew, key):
         match entry:
             case StoredStep():
-                yield from self._add_step(entry, revision, skew)
+                yield from self._add_step(entry, record, skew)
             case Signal():
                 if key and any((sent.signal.name, sent.key) == (entry.name, key) for sent in self.signals):
                     yield "signal_twice", f"{entry.name} is stored twice with the key {key}"
@@ -71,9 +72,8 @@ class Diary:
         """The diary of the job that runs again from this step. A run that has lost its lease keeps the old one."""
         new = deepcopy(self)
         new.steps = {other: step for other, step in new.steps.items() if step.began < self.steps[name].began}
-        new._last_began = max((step.began for step in new.steps.values()), default=0)
         for step in new.steps.values():
-            step.is_undone = False
+            step.is_undone, step.followers = False, step.followers & new.steps.keys()
         for sent in new.signals:
             sent.reader = sent.reader if sent.reader in new.steps else None
         return new
@@ -90,19 +90,23 @@ class Diary:
             return len(step.outcomes) == step.stored.children
         return step.stored.kind == "receive" and bool(self.unread(step.stored.signal))
 
-    def _add_step(self, entry, revision, skew):
+    def _add_step(self, entry, record, skew):
         if (step := self.steps.get(entry.name)) is None:
-            self._last_began = next(_moments)
-            step = self.steps[entry.name] = Known(entry, self._last_began)
+            step = self.steps[entry.name] = Known(entry, next(_moments))
         if step.ended:
             if entry != step.stored:  # a write that timed out may be repeated
                 verdict = "failure_reopened" if step.stored.status == "failed" else "step_repeated"
                 yield verdict, f"{entry.name} had {step.stored.status}, and is now stored as {entry.status}"
             return
+        # A step that a deploy has put ahead of a failed one starts before the handler gets that failure, so it is no
+        # answer to it.
+        for failed in self.steps.values():
+            if record.lease and record.lease.token in failed.raised_in:
+                failed.followers.add(entry.name)
         due, step.stored = step.stored.due, entry
         if not entry.has_ended:
             return
-        step.ended, step.revision, step.value = next(_moments), revision, _value(entry.result)
+        step.ended, step.revision, step.value = next(_moments), record.rev, _value(entry.result)
         if entry.kind == "receive":
             yield from self._read(step, due, skew)
         elif entry.kind == "call":
@@ -124,7 +128,7 @@ class Diary:
 
     def _reopen(self):
         for name, step in list(self.steps.items()):
-            if step.stored.status != "failed" or step.is_undone or self._last_began > step.ended:
+            if step.stored.status != "failed" or step.is_undone or step.followers:
                 continue
             if step.stored.kind == "call":
                 step.stored, step.ended = replace(step.stored, status="waiting"), 0

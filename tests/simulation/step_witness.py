@@ -46,6 +46,8 @@ class StepWitness(Witness):
 
     def raised(self, run, name):
         self._check_seen(run, name, "failed", None)
+        if step := self._diary_of(run).steps.get(name):
+            step.raised_in.add(run.token)
 
     def signal_acknowledged(self, id, name, value, key):
         stored = self._signals[id]
@@ -167,7 +169,7 @@ class StepWitness(Witness):
         key = call and call.argument
         for entry in news:
             self._world.say("cassandra", f"{id} stores {_without_traceback(entry)}")
-            for verdict, detail in diary.add(entry, record.rev, self._world.now, skew_bound(self._lease), key):
+            for verdict, detail in diary.add(entry, record, self._world.now, skew_bound(self._lease), key):
                 self.report(verdict, id, detail)
             if isinstance(entry, Signal):
                 self._signals[id].append((entry.name, entry.value, key))
