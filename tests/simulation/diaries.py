@@ -22,8 +22,8 @@ class Known:
     revision: int = 0  # the one that ended it
     value: object = None
     is_undone: bool = False  # a function has begun that makes up for its failure
-    raised_in: set = field(default_factory=set)  # the tokens of the runs whose handlers have got its failure
-    followers: set = field(default_factory=set)  # the steps that those runs went on with
+    raised_in: set = field(default_factory=set)  # the tokens of the runs that have got a failure since it failed
+    stands: bool = False  # one of those runs has gone on with another step, so no retry reopens its failure
     outcomes: dict = field(default_factory=dict)  # of its children, by index. None is a failure
 
 
@@ -73,7 +73,7 @@ class Diary:
         new = deepcopy(self)
         new.steps = {other: step for other, step in new.steps.items() if step.began < self.steps[name].began}
         for step in new.steps.values():
-            step.is_undone, step.followers = False, step.followers & new.steps.keys()
+            step.is_undone = False
         for sent in new.signals:
             sent.reader = sent.reader if sent.reader in new.steps else None
         return new
@@ -102,7 +102,7 @@ class Diary:
         # answer to it.
         for failed in self.steps.values():
             if record.lease and record.lease.token in failed.raised_in:
-                failed.followers.add(entry.name)
+                failed.stands = True
         due, step.stored = step.stored.due, entry
         if not entry.has_ended:
             return
@@ -128,7 +128,7 @@ class Diary:
 
     def _reopen(self):
         for name, step in list(self.steps.items()):
-            if step.stored.status != "failed" or step.is_undone or step.followers:
+            if step.stored.status != "failed" or step.is_undone or step.stands:
                 continue
             if step.stored.kind == "call":
                 step.stored, step.ended = replace(step.stored, status="waiting"), 0

@@ -46,8 +46,9 @@ class StepWitness(Witness):
 
     def raised(self, run, name):
         self._check_seen(run, name, "failed", None)
-        if step := self._diary_of(run).steps.get(name):
-            step.raised_in.add(run.token)
+        for step in self._diary_of(run).steps.values():
+            if step.stored.status == "failed":  # what the handler does about one failure may concern them all
+                step.raised_in.add(run.token)
 
     def signal_acknowledged(self, id, name, value, key):
         stored = self._signals[id]
