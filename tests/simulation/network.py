@@ -8,7 +8,7 @@ from greenlet import getcurrent
 
 from taskservice.errors import StoreError
 from taskservice.stores.cassandra import rations
-from taskservice.stores.cassandra.buckets import BUCKETS_AN_HOUR
+from taskservice.stores.cassandra.agenda import BUCKETS_AN_HOUR
 from taskservice.stores.cassandra.cql import Query
 
 from .tables import Tables, plan_of
@@ -68,6 +68,11 @@ class SimulatedSession:
     def close(self):
         pass
 
+    def timestamp(self):
+        """As in the driver, timestamps follow the client's clock and never fall."""
+        self._timestamp = max(self._timestamp + 1, self._process.micros())
+        return self._timestamp
+
     def run(self, requests):
         self.requests += len(requests)
         self.continued_polls += sum(_continues_poll(*request.statements[0]) for request in requests)
@@ -82,8 +87,7 @@ class SimulatedSession:
         server, process, faults = self._server, self._process, self._faults
         world, query, origin = server.world, request.statements[0][0], getcurrent().call
         fate = faults.before(process, query)
-        # As in the driver, timestamps follow the client's clock and never fall.
-        timestamp = self._timestamp = max(self._timestamp + 1, process.micros())
+        timestamp = self.timestamp()
         process.sleep(50 + int(latency * world.random.random()))
         if process.cut_off_until > world.now:
             fate = "refused"

@@ -39,7 +39,11 @@ class ScriptedSession:
         self.after = {}
         self.refused = set()
         self.sent = []
+        self.skew = 0  # of the timestamps of writes
         self._tables = Tables()
+
+    def timestamp(self):
+        return self.world.now + self.skew
 
     def run(self, requests):
         return [self._answer(request) for request in requests]
@@ -52,7 +56,7 @@ class ScriptedSession:
         self.sent.append(request.statements[0][0])
         if self.sent[-1] in self.refused:
             return StoreError("refused")
-        rows = self._tables.execute(request.statements, self.world.now, self.world.now)
+        rows = self._tables.execute(request.statements, self.world.now, self.timestamp())
         return self.after.pop(request.statements[0][0], lambda: None)() or rows
 
 
@@ -85,6 +89,17 @@ class Member:
                 break
             self.wait(0.02)
         return list(self.pool.unstarted)
+
+    def before_next_bucket_read(self, action):
+        """In a poll, that is after the node has read the agenda."""
+        buckets = self.store._buckets
+
+        def read(*arguments):
+            del buckets.read
+            action()
+            return buckets.read(*arguments)
+
+        buckets.read = read
 
     def begin(self, calls):
         """As if their handlers were now running."""

@@ -32,6 +32,7 @@ _OPERATORS = {
     "IN": lambda value, choices: value in choices,
 }
 _SERVER_TIME = "toUnixTimestamp(now())"
+_WRITE_TIME = "WRITETIME(page)"
 _NEVER = float("inf")
 
 
@@ -70,7 +71,9 @@ class Tables:
         partition = self._partitions.get(name)
         rows = []
         if partition:
-            rows = [row for _, (_, expiry, row) in sorted(partition.items(), reverse=plan.backwards) if expiry > now]
+            cells = [cell for _, cell in sorted(partition.items(), reverse=plan.backwards) if cell[1] > now]
+            is_dated = _WRITE_TIME in plan.columns
+            rows = [row | {_WRITE_TIME: written} if is_dated else row for written, _, row in cells]
             for column, compare, term in plan.filters:
                 bound = term(parameters)
                 rows = [row for row in rows if compare(column(row), bound)]

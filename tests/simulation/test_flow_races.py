@@ -157,13 +157,7 @@ def test_a_batch_does_not_skip_a_job_that_was_stored_during_the_poll(session):
     node, producer = (Member(session, name, max_concurrency=1, batch_size=3) for name in ("node", "producer"))
     assert [node.store._rows.shard(id) for id in ("first", "older", "newer", "late")] == [1, 0, 1, 1]
     producer.enqueue("first")
-    began, read = session.world.now, node.store._buckets.read
-
-    def store_then_read(*arguments):
-        node.store._buckets.read = read
-        producer.enqueue("older", "newer", "late", at=began)
-        return read(*arguments)
-
-    node.store._buckets.read = store_then_read
+    began = session.world.now
+    node.before_next_bucket_read(lambda: producer.enqueue("older", "newer", "late", at=began))
     [call] = node.claim()
     assert [claim.record.id for claim in call.claims] == ["first", "older", "newer"]

@@ -1,8 +1,7 @@
-"""Due buckets (the `slices` table), their `agenda`, and `parked`: pointers that say when to look at a task."""
+"""Due buckets (the `slices` table) and `parked`: pointers that say when to look at a task."""
 
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
-from itertools import takewhile
 from random import Random
 
 import msgspec
@@ -15,18 +14,16 @@ from ...runtime.logs import log
 from ...timing.clock import Clock
 from ...timing.times import SECOND
 from ..candidates import Candidate
-from .cql import FEW, Query, Request, Session, Statement, batches, in_lists, request, run_all, run_one
-from .hours import Hours
+from .agenda import Agenda, Entry, Partition, removals
+from .cql import FEW, Query, Session, batches, in_lists, request, run_all, run_one
 from .rows import TaskRows
 from .seal import LEAD, Seal
 
-BUCKETS_AN_HOUR = 3600
 _POINTERS_A_PAGE = 1000
 _PARKED_PAGES = 20
 # Nodes read buckets up to a second ahead. This many seconds also cover a wrong clock and a request's timeout.
 _DISTANT = 10
 
-Partition = tuple[int, int]  # bucket, shard
 # Anything but UPDATE is a creation. Version 1 also stored the number 1, for some new jobs.
 UPDATE, NEW_SCHEDULE, NEW_JOB = 0, 2, 3
 
@@ -55,7 +52,7 @@ class Buckets:
         self._rows = rows
         self._seal = seal
         self._random = random
-        self._hours = Hours(session)
+        self.agenda = Agenda(session, random)
 
     def pointer(self, record: Record, origin: int = UPDATE) -> Pointer:
         """A pointer to a record that is stored."""
@@ -87,40 +84,26 @@ class Buckets:
         """Write pointers and their agenda rows. If the bucket is sealed by then, no node may read them.
 
         A node reads a partition when its agenda row changes, so that row must change after the pointers are there.
-        Both go at once only if no node reads the bucket yet, or if the caller will send `announcements`.
+        Both go at once only if no node reads the bucket yet, or if the caller will announce them.
         """
-        groups: dict[tuple[str, int, int], list[Pointer]] = defaultdict(list)
+        groups: dict[Entry, list[Pointer]] = defaultdict(list)
         for queue, bucket, pointer in placements:
             groups[queue, bucket, self._rows.shard(pointer.id)].append(pointer)
-        pages = []
-        agenda: dict[tuple[str, int], list[Statement]] = defaultdict(list)
-        for (queue, bucket, shard), pointers in groups.items():
-            for page, data in self._pages(pointers):
-                pages.append(request(Query.ADD_TO_BUCKET, queue, bucket, shard, page, data))
-            hour = bucket // BUCKETS_AN_HOUR
-            agenda[queue, hour].append((Query.ADD_TO_AGENDA, (page, queue, hour, bucket, shard)))
-        hours = [(_list_name(queue), hour) for queue, hour in agenda]
-        pages += self._hours.additions(hours)
-        rows = [batch for statements in agenda.values() for batch in batches(statements)]
-        self._send(pages, rows, at_once=announced_later or all(self._is_distant(bucket) for _, bucket, _ in groups))
-        self._hours.remember(hours)
-
-    def announcements(self, records: Iterable[Record]) -> list[Request]:
-        """Writes that make every node read the partitions of these records' pointers again."""
-        partitions = dict.fromkeys((record.lane, record.slot, self._rows.shard(record.id)) for record in records)
-        return [
-            request(Query.ADD_TO_AGENDA, self._random.getrandbits(63), queue, bucket // BUCKETS_AN_HOUR, bucket, shard)
-            for queue, bucket, shard in partitions
-            if not self._is_distant(bucket)
+        pages = [
+            request(Query.ADD_TO_BUCKET, *entry, page, data)
+            for entry, pointers in groups.items()
+            for page, data in self._pages(pointers)
         ]
+        self.agenda.add(groups, beside=pages, watched=() if announced_later else self._watched(groups))
 
-    def _is_distant(self, bucket: int) -> bool:
+    def watched_entries(self, records: Iterable[Record]) -> Collection[Entry]:
+        """The partitions of these records' pointers, if nodes may be reading them."""
+        return self._watched((record.lane, record.slot, self._rows.shard(record.id)) for record in records)
+
+    def _watched(self, entries: Iterable[Entry]) -> Collection[Entry]:
         # The seal stands still while no node runs, so it alone does not tell the time.
-        return bucket > max(self._seal.known + LEAD, self._clock.micros() // SECOND) + _DISTANT
-
-    def _send(self, first: list[Request], second: list[Request], at_once: bool) -> None:
-        for requests in [first + second] if at_once else [first, second]:
-            run_all(self._session, requests)
+        last = max(self._seal.known + LEAD, self._clock.micros() // SECOND) + _DISTANT
+        return dict.fromkeys(entry for entry in entries if entry[1] <= last)
 
     def place(self, wanted: Sequence[tuple[str, int, Pointer]]) -> None:
         """Put each pointer in the bucket of its time, or the first open one, and again if that was sealed meanwhile."""
@@ -143,42 +126,15 @@ class Buckets:
             ]
         )
 
-    def agenda(self, queue: str, first: int, last: int, limit: int) -> tuple[list[tuple[int, ...]], int]:
-        """Rows of (bucket, shard, newest page), and the bucket through which they are complete."""
-        limit = max(limit, self._session.shards + 1)
-        start, end = first // BUCKETS_AN_HOUR, last // BUCKETS_AN_HOUR
-        hours: Iterable[int] = range(start, end + 1)
-        if end - start > 1:
-            hours = takewhile(lambda hour: hour <= end, self.hours(queue, start))
-        found: list[tuple[int, ...]] = []
-        for hour in hours:
-            rows = run_one(self._session, Query.READ_AGENDA, queue, hour, first, last, limit)
-            if len(rows) == limit:
-                cut = rows[-1][0]
-                return found + [row for row in rows if row[0] < cut], cut - 1
-            found += rows
-            if len(found) >= limit:
-                return found, min(last, (hour + 1) * BUCKETS_AN_HOUR - 1)
-        return found, last
-
-    def hours(self, queue: str, start: int = 0) -> Iterable[int]:
-        return self._hours.walk(_list_name(queue), start)
-
-    def drop_hour(self, queue: str, hour: int) -> None:
-        self._hours.drop(_list_name(queue), hour)
-
     def read(self, queue: str, partitions: Sequence[Partition]) -> list[list[tuple[int, bytes]]]:
         return run_all(self._session, [request(Query.READ_BUCKET, queue, *partition) for partition in partitions])
 
     def drop(self, queue: str, partitions: Sequence[Partition]) -> None:
         """The agenda rows go last, or a failure would leave pointers on disk for good. A few are worth that risk."""
         drops = [request(Query.DROP_BUCKET, queue, *partition) for partition in partitions]
-        agenda: dict[int, list[Statement]] = defaultdict(list)
-        for bucket, shard in partitions:
-            hour = bucket // BUCKETS_AN_HOUR
-            agenda[hour].append((Query.DROP_FROM_AGENDA, (queue, hour, bucket, shard)))
-        rows = [batch for statements in agenda.values() for batch in batches(statements)]
-        self._send(drops, rows, at_once=len(partitions) <= FEW)
+        rows = removals(queue, partitions)
+        for requests in [drops + rows] if len(partitions) <= FEW else [drops, rows]:
+            run_all(self._session, requests)
 
     def park(self, queue: str, pointers: Iterable[Pointer]) -> None:
         """Keep pointers whose handler no node has, where they cost nothing until one does."""
@@ -232,7 +188,3 @@ def decode_page(data: bytes | None) -> list[Pointer]:
 
 def _creation(record: Record) -> int:
     return NEW_JOB if record.is_job else NEW_SCHEDULE
-
-
-def _list_name(queue: str) -> str:
-    return f"agenda:{queue}"

@@ -147,7 +147,11 @@ class Changes:
 
         def send_with_seal(requests: list[Request]) -> None:
             are_few = len(changes) <= FEW
-            self.seal.read(beside=requests + self.buckets.announcements(created.values()) if are_few else ())
+            if are_few:
+                entries = self.buckets.watched_entries(created.values())
+                self.buckets.agenda.announce(entries, lambda own: self.seal.read_beside(own + requests))
+            else:
+                self.seal.read()
             self.buckets.place_records(self._sealed_after_swap(pointed), created)
             if not are_few:
                 run_all(self.session, requests)

@@ -8,7 +8,8 @@ from ...model.limits import RANKED
 from ...model.record import Record
 from ...runtime.logs import about, log
 from ...timing.times import SECOND
-from .buckets import BUCKETS_AN_HOUR, NEW_SCHEDULE, UPDATE, Partition, Placement, Pointer
+from .agenda import BUCKETS_AN_HOUR, Partition
+from .buckets import NEW_SCHEDULE, UPDATE, Placement, Pointer
 from .changes import Changes
 from .scanner import OpenPartition, Scanner
 
@@ -136,7 +137,7 @@ class Closer:
         if not buckets:
             return partitions
         first = min(buckets)
-        rows, through = self._buckets.agenda(scanner.queue, first, max(buckets), _POINTERS_A_PASS)
+        rows, through = self._buckets.agenda.read(scanner.queue, first, max(buckets), _POINTERS_A_PASS)
         gone = {partition for partition in partitions if first <= partition[0] <= through} - {row[:2] for row in rows}
         scanner.forget(gone)
         return [partition for partition in partitions if partition not in gone]
@@ -244,12 +245,12 @@ class Closer:
         finished = (scanner.cursor + 1) // BUCKETS_AN_HOUR - 1
         if finished <= self._swept_hour:
             return
-        for hour in self._buckets.hours(scanner.queue):
+        for hour in self._buckets.agenda.hours(scanner.queue):
             if hour > finished:
                 break
             first = hour * BUCKETS_AN_HOUR
-            rows, _ = self._buckets.agenda(scanner.queue, first, first + BUCKETS_AN_HOUR - 1, _POINTERS_A_PASS)
+            rows, _ = self._buckets.agenda.read(scanner.queue, first, first + BUCKETS_AN_HOUR - 1, _POINTERS_A_PASS)
             scanner.add_agenda_rows(rows)
             if not rows:
-                self._buckets.drop_hour(scanner.queue, hour)
+                self._buckets.agenda.drop_hour(scanner.queue, hour)
         self._swept_hour = finished

@@ -38,7 +38,11 @@ class Query(Enum):
     READ_AGENDA = (
         "SELECT slice, shard, page FROM @agenda WHERE queue = ? AND hour = ? AND slice >= ? AND slice <= ? LIMIT ?"
     )
-    ADD_TO_AGENDA = f"UPDATE @agenda SET page = ? WHERE {_AGENDA_ROW}"
+    READ_WRITE_TIMES = (
+        "SELECT shard, page, WRITETIME(page) FROM @agenda "
+        "WHERE queue = ? AND hour = ? AND slice = ? AND shard >= ? AND shard <= ?"
+    )
+    ADD_TO_AGENDA = f"UPDATE @agenda USING TIMESTAMP ? SET page = ? WHERE {_AGENDA_ROW}"
     DROP_FROM_AGENDA = f"DELETE FROM @agenda WHERE {_AGENDA_ROW}"
 
     # The timestamp is the value, so a lower value can never overwrite a higher one.
@@ -54,6 +58,7 @@ class Query(Enum):
     HOURS_BACK_FROM = "SELECT hour FROM @hours WHERE list = ? AND hour <= ? ORDER BY hour DESC LIMIT ?"
     LISTS_WITH_HOURS = "SELECT list FROM @hours WHERE list IN ? PER PARTITION LIMIT 1"
     ADD_HOUR = "INSERT INTO @hours (list, hour) VALUES (?, ?)"
+    RESTORE_HOUR = "INSERT INTO @hours (list, hour) VALUES (?, ?) USING TIMESTAMP ?"
     DROP_HOUR = "DELETE FROM @hours WHERE list = ? AND hour = ?"
 
     LISTING_AFTER = f"SELECT place, id, rev FROM @shelves WHERE {_LISTING} AND (place, id) > (?, ?) LIMIT ?"
@@ -115,6 +120,9 @@ class Session(Protocol):
     def upgrade(self) -> None: ...
 
     def close(self) -> None: ...
+
+    def timestamp(self) -> int:
+        """The one that a write would get if it were sent now and named none."""
 
     def run(self, requests: Sequence[Request]) -> list[Rows | StoreError]:
         """Send the requests together, in no order, and wait for them all."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from .cql import Query, Request, Session, in_lists, request, run_all, run_one
+from .seal import MAX_SKEW
 
 _PAGE = 200
 _MOST_REMEMBERED = 10_000
@@ -20,16 +21,17 @@ class Hours:
     def additions(self, hours: Iterable[Hour]) -> list[Request]:
         return [request(Query.ADD_HOUR, *hour) for hour in hours if hour not in self._written]
 
+    def restorations(self, hours: Iterable[Hour]) -> list[Request]:
+        """For hours that a node may just have dropped. They are dated ahead, because its clock may be."""
+        return [request(Query.RESTORE_HOUR, *hour, self._session.timestamp() + 2 * MAX_SKEW) for hour in hours]
+
     def remember(self, hours: Iterable[Hour]) -> None:
         if len(self._written) > _MOST_REMEMBERED:
             self._written = set()
         self._written.update(hours)
 
-    def forget(self, hours: Iterable[Hour]) -> None:
-        self._written.difference_update(hours)
-
     def drop(self, name: str, hour: int) -> None:
-        self.forget([(name, hour)])
+        self._written.discard((name, hour))
         run_one(self._session, Query.DROP_HOUR, name, hour)
 
     def occupied(self, names: Sequence[str]) -> set[str]:

@@ -62,8 +62,7 @@ class Listings:
             first, last = first + last, []
         send(first) if send else run_all(self._session, first)
         self._hours.remember(current)
-        self._hours.forget(old)
-        run_all(self._session, self._hours.additions(old) + last)
+        run_all(self._session, self._hours.restorations(old) + last)
 
     def page(self, listing: str, after: Position | None, limit: int, backwards: bool) -> list[Record]:
         bound = (after[0], after[1].encode()) if after else _LAST if backwards else _FIRST
@@ -103,7 +102,7 @@ class Listings:
             self._empty_hours.discard((listing, hour))
             self._hours.drop(listing, hour)
             if self._read(listing, [hour], _FIRST, 1, False)[0]:
-                run_all(self._session, self._hours.additions([(listing, hour)]))
+                run_all(self._session, self._hours.restorations([(listing, hour)]))
 
     @property
     def _parts(self) -> int:

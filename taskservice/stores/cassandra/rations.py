@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from ..protocols import Share
-from .buckets import Partition
+from .agenda import Partition
 
 # With this many pointers in each partition, one partition shows whether its owner is keeping up.
 _LARGE_PARTITION = 16

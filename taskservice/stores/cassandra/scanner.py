@@ -8,7 +8,8 @@ from sortedcontainers import SortedSet
 from ...model.spans import FOREVER
 from ...timing.clock import Clock
 from ...timing.times import SECOND
-from .buckets import Buckets, Partition, Pointer, decode_page
+from .agenda import Partition
+from .buckets import Buckets, Pointer, decode_page
 from .hints import Hints
 from .ranking import Ranking
 from .rations import Rations
@@ -25,8 +26,8 @@ _MOST_RANKED = 500_000
 class OpenPartition:
     """One shard of a bucket that is not known to be closed."""
 
-    newest_page: int
-    loaded_at_page: int | None = None
+    version: int  # of its agenda row
+    loaded_version: int | None = None
     pages: set[int] = field(default_factory=set)
     pointers: list[Pointer] = field(default_factory=list)
     is_shed: bool = False  # `pointers` was emptied to save memory, and the next read fills it again
@@ -79,7 +80,7 @@ class Scanner:
             for partition, state in self.open.items():
                 self.hints.add(state.pointers)
                 if state.is_shed:
-                    self.open[partition] = OpenPartition(state.newest_page)
+                    self.open[partition] = OpenPartition(state.version)
                     self._unloaded.add(partition)
         self.hints.catch_up()
         # Taken before the agenda is read: only a bucket that was sealed before that read is complete in it.
@@ -87,19 +88,19 @@ class Scanner:
         last = max(horizon // SECOND, sealed + LEAD)
         first = self.cursor + 1
         while first <= last and len(self.open) < _MOST_OPEN:
-            rows, through = self._buckets.agenda(self.queue, first, last, _AGENDA_ROWS)
+            rows, through = self._buckets.agenda.read(self.queue, first, last, _AGENDA_ROWS)
             self.add_agenda_rows(rows)
             self.cursor = max(self.cursor, min(sealed, through))
             first = through + 1
 
     def add_agenda_rows(self, rows: Iterable[tuple[int, ...]]) -> None:
-        for bucket, shard, page in rows:
+        for bucket, shard, version in rows:
             state = self.open.get((bucket, shard))
             if state is None:
-                state = self.open[bucket, shard] = OpenPartition(page)
+                state = self.open[bucket, shard] = OpenPartition(version)
                 self.rations.note_listed((bucket, shard))
-            state.newest_page = page
-            if state.loaded_at_page != page:
+            state.version = version
+            if state.loaded_version != version:
                 self._unloaded.add((bucket, shard))
 
     def load(self, partitions: Sequence[Partition]) -> list[Partition]:
@@ -107,7 +108,7 @@ class Scanner:
         empty = []
         for partition, pages in zip(partitions, self._buckets.read(self.queue, partitions), strict=True):
             state = self.open[partition]
-            state.loaded_at_page = state.newest_page
+            state.loaded_version = state.version
             self._unloaded.discard(partition)
             if not pages:
                 empty.append(partition)

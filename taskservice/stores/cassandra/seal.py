@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...errors import StoreError
 from ...timing.clock import Clock
 from ...timing.times import SECOND
-from .cql import Query, Request, Session, request, run_all
+from .cql import Query, Request, Rows, Session, request, run_all
 
 # A bucket is sealed two seconds after it ends, so `sealed` + LEAD is normally the current one.
 LEAD = 3
@@ -25,10 +25,14 @@ class Seal:
         self._skew = 0
         self._server = 0
 
-    def read(self, beside: Sequence[Request] = ()) -> int:
-        """`beside` are writes to send in the same round trip."""
+    def read(self) -> int:
+        self.read_beside(())
+        return self.known
+
+    def read_beside(self, requests: Sequence[Request]) -> list[Rows]:
+        """Send these in the same round trip, and return their answers."""
         started, before = self._clock.monotonic(), self._clock.micros()
-        rows = run_all(self._session, [request(Query.READ_SEALED), *beside])[0]
+        rows, *answers = run_all(self._session, [request(Query.READ_SEALED), *requests])
         after = self._clock.micros()
         if not rows:
             raise StoreError(f"{self._session.description}: the `sealed` row of the table `marks` is missing")
@@ -38,7 +42,7 @@ class Seal:
         # `known` goes first, or another thread could take the old value for a recent one.
         self.known = max(self.known, sealed)
         self._read_at, self._boot = started, before / SECOND - started
-        return self.known
+        return answers
 
     def recent(self) -> int:
         # The monotonic clock stands still while the machine is suspended, so the wall clock is asked too.

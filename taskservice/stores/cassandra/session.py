@@ -85,6 +85,9 @@ class DriverSession(ForkAware):
                 thread._threads_queues.pop(worker, None)  # type: ignore[attr-defined]  # noqa: SLF001
         self._lock, self._retiring = threading.Lock(), []
 
+    def timestamp(self) -> int:
+        return int(self._connected().session.cluster.timestamp_generator())
+
     def run(self, requests: Sequence[Request]) -> list[Rows | StoreError]:
         connection = self._connected()
         answers: list[Rows | StoreError] = []

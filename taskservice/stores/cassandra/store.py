@@ -178,7 +178,7 @@ class CassandraStore(PagedRecords):
         first = scanning[0].floor if (scanning := self._scanners.get(lane)) else 0
         last = max(by // SECOND, self._seal.read() + LEAD)  # overdue work goes into the first open bucket
         while first <= last:
-            rows, through = self._buckets.agenda(lane, first, last, _LOOK_AHEAD_ROWS)
+            rows, through = self._buckets.agenda.read(lane, first, last, _LOOK_AHEAD_ROWS)
             for start in range(0, len(rows), _LOOK_AHEAD_STEP):
                 partitions = [(row[0], row[1]) for row in rows[start : start + _LOOK_AHEAD_STEP]]
                 yield from (data for pages in self._buckets.read(lane, partitions) for _, data in pages)
@@ -258,7 +258,7 @@ class CassandraStore(PagedRecords):
         best = next(filter(None, parked), None)
         first = scanning[0].floor if (scanning := self._scanners.get(queue)) else 0
         while first <= _END_OF_TIME:
-            rows, through = self._buckets.agenda(queue, first, _END_OF_TIME, _LOOK_AHEAD_ROWS)
+            rows, through = self._buckets.agenda.read(queue, first, _END_OF_TIME, _LOOK_AHEAD_ROWS)
             for bucket, group in groupby(rows, itemgetter(0)):
                 partitions = [(bucket, row[1]) for row in group]
                 for start in range(0, len(partitions), _LOOK_AHEAD_STEP):

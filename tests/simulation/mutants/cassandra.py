@@ -1,6 +1,7 @@
 """Safeguards of the Cassandra store."""
 
-from taskservice.stores.cassandra import changes, hints, seal
+from taskservice.stores.cassandra import changes, hints, hours, seal
+from taskservice.stores.cassandra.agenda import Agenda
 from taskservice.stores.cassandra.archive import Archive
 from taskservice.stores.cassandra.buckets import Buckets
 from taskservice.stores.cassandra.changes import Changes
@@ -8,6 +9,7 @@ from taskservice.stores.cassandra.closer import Closer
 from taskservice.stores.cassandra.cql import Query
 from taskservice.stores.cassandra.seal import Seal
 
+from . import races
 from .tools import Mutant, returning, swapped, unconditional, wrapped
 
 
@@ -42,6 +44,11 @@ MUTANTS = [
     Mutant("the seal is checked after the record", returning(Changes, "_sealed_after_swap", []), "long stalls"),
     Mutant("the seal is checked after a repair", returning(Buckets, "_sealed_meanwhile", []), "long stalls"),
     Mutant("a repeated call places its task", wrapped(Changes, "_finish", _never_reindex), "long stalls"),
+    Mutant(
+        "an agenda row that was ignored is written again",
+        returning(Agenda, "_write_again"),
+        races.jobs_from_a_producer_whose_clock_is_behind,
+    ),
     # Closing buckets
     Mutant("a bucket is sealed before it is closed", returning(Seal, "_write"), "slow clients"),
     Mutant("a sealed bucket is read again", swapped(Closer, "_read_again", lambda *_: []), "busy"),
@@ -54,6 +61,11 @@ MUTANTS = [
     Mutant("a refused write's pointer is corrected", swapped(hints, "describes", _ignore_handler), "handler swaps"),
     Mutant("pointers that were shed are read again", wrapped(Closer, "_shed", _shed_for_good), "rationed buckets"),
     # Other tables
+    Mutant(
+        "a listing's hour outlasts its drop by a clock that is ahead",
+        swapped(hours, "MAX_SKEW", 0),
+        races.listing_in_an_hour_that_a_clock_ahead_has_dropped,
+    ),
     Mutant("the ledger is archived before it is trimmed", returning(Archive, "save"), "replays"),
     Mutant("a shared value needs the version it read", unconditional(Query.UPDATE_SHARED), "limits"),
 ]

@@ -100,14 +100,8 @@ def jobs_stored_in_the_middle_of_a_poll():
     """The poll reads a partition that it knows of, but does not know of the one with the older job."""
     session, node, producer = _ordered_queue_on_two_shards("group_concurrency")
     producer.enqueue("early", group="b")
-    began, read = session.world.now, node.store._buckets.read
-
-    def store_then_read(*arguments):
-        node.store._buckets.read = read
-        producer.enqueue("older", "newer", group="a", at=began)
-        return read(*arguments)
-
-    node.store._buckets.read = store_then_read
+    began = session.world.now
+    node.before_next_bucket_read(lambda: producer.enqueue("older", "newer", group="a", at=began))
     node.begin(node.claim())
     assert "newer" not in node.node.leases.held
 
@@ -139,6 +133,38 @@ def _store_two_jobs_while_a_node_polls(limit, **options):
     producer.enqueue("older", "newer", **options)
     session.run = run
     assert ids(node.claim()) == ["older"]
+
+
+def jobs_from_a_producer_whose_clock_is_behind():
+    """A node has read the partition since a producer whose clock is ahead wrote to it."""
+    for later_ids in (["alone"], ["one", "two"]):
+        session = ScriptedSession()
+        node, ahead, behind = (Member(session, name) for name in ("node", "ahead", "behind"))
+        node.context.lease = 60 * SECOND
+        assert node.claim(0.02) == []
+        session.skew = SECOND
+        ahead.enqueue("first")
+        session.skew = 0
+        assert ids(node.begin(node.claim(0.4))) == ["first"]
+        behind.enqueue(*later_ids)
+        assert ids(node.claim(0.4)) == later_ids
+
+
+def listing_in_an_hour_that_a_clock_ahead_has_dropped():
+    session = ScriptedSession()
+    ahead, behind = Member(session, "ahead"), Member(session, "behind")
+    behind.enqueue("gone")
+    listing, _ = behind.store.read(["gone"])["gone"].listing
+    behind.store.change(["gone"], lambda _, record: edits.cancel(record, session.world.now))
+    behind.wait(3 * 3600)
+    session.skew = SECOND
+    assert ahead.store.count(listing) == 0
+    assert ahead.store._listings.page(listing, None, 1, backwards=False) == []
+    ahead.store.drop_expired()
+    assert ahead.store.occupied([listing]) == set()
+    session.skew = 0
+    behind.enqueue("overdue", at=START)
+    assert ahead.store.count(listing) == 1
 
 
 def poll_that_finds_a_task_twice():
