@@ -15,7 +15,7 @@ from taskservice.stores.cassandra.buckets import decode_page
 from taskservice.stores.cassandra.cql import Query, request
 from taskservice.stores.cassandra.seal import Seal
 from taskservice.stores.cassandra.store import CassandraStore
-from taskservice.stores.protocols import Delete
+from taskservice.stores.protocols import Delete, Versioned
 from taskservice.timing.times import HOUR, SECOND
 from tests.support import candidates
 
@@ -282,3 +282,20 @@ def test_entries_stay_in_the_record_until_the_archive_takes_them(session, store,
     last = finish(store, session.world.now)
     assert store.chunk("t", last.archived).entries == record.log
     assert len(last.log) == 1
+
+
+def test_a_shared_write_that_applied_and_timed_out_is_known_as_ones_own(session, store):
+    session.after[Query.CREATE_SHARED] = lambda: StoreError("timed out")
+    assert store.swap_shared({"key": Versioned(None, b"mine")}) == {"key"}
+
+
+def test_a_shared_write_that_timed_out_as_it_lost_to_another_is_only_refused(session, store):
+    assert store.swap_shared({"key": Versioned(None, b"theirs")}) == {"key"}
+    session.refused.add(Query.CREATE_SHARED)
+    assert store.swap_shared({"key": Versioned(None, b"mine")}) == set()
+
+
+def test_a_shared_write_that_may_still_apply_is_an_error(session, store):
+    session.refused.add(Query.CREATE_SHARED)
+    with pytest.raises(StoreError, match="refused"):
+        store.swap_shared({"key": Versioned(None, b"mine")})

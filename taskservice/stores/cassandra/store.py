@@ -14,18 +14,19 @@ from ...timing.times import SECOND
 from ..candidates import Candidate, Found, Search
 from ..claim_order import in_claim_order, plain_limit
 from ..paged import PageCache, PagedRecords
-from ..protocols import ABSENT, Archived, Change, Decide, IndexUpkeep, Migration, Position, Share, Versioned
+from ..protocols import Archived, Change, Decide, IndexUpkeep, Migration, Position, Share, Versioned
 from ..transactions import unsupported
 from .archive import Archive
 from .buckets import Buckets, Pointer, decode_page
 from .changes import Changes, first_signature
 from .closer import Closer
-from .cql import Query, Request, Session, capped_ttl, request, run_all, run_one
+from .cql import Query, Session, capped_ttl, run_one
 from .hints import Indexed
 from .listings import Listings
 from .rows import TaskRows
 from .scanner import Scanner
 from .seal import LEAD, Seal
+from .shared import read_shared, swap_shared
 
 _END_OF_TIME = 2**40
 _LOOK_AHEAD_ROWS = 200
@@ -213,12 +214,10 @@ class CassandraStore(PagedRecords):
         return False
 
     def shared(self, keys: Sequence[str]) -> dict[str, Versioned]:
-        answers = run_all(self._session, [request(Query.READ_SHARED, key.encode()) for key in keys])
-        return {key: Versioned(*rows[0]) if rows else ABSENT for key, rows in zip(keys, answers, strict=True)}
+        return read_shared(self._session, keys)
 
     def swap_shared(self, writes: Mapping[str, Versioned]) -> set[str]:
-        answers = run_all(self._session, [self._swap_request(key.encode(), *write) for key, write in writes.items()])
-        return {key for key, rows in zip(writes, answers, strict=True) if rows[0][0]}
+        return swap_shared(self._session, writes, self._random)
 
     def report_node(self, node: str, report: bytes | None, expiry: int) -> None:
         if report is None:
@@ -273,14 +272,6 @@ class CassandraStore(PagedRecords):
                     best = self._earliest_of((data for pages in loaded for _, data in pages), queue, handlers, best)
             first = through + 1
         return best
-
-    def _swap_request(self, key: bytes, version: int | None, value: bytes | None) -> Request:
-        new = self._random.getrandbits(63)
-        if version is None:
-            return request(Query.CREATE_SHARED, key, new, value)
-        if value is None:
-            return request(Query.DELETE_SHARED, key, version)
-        return request(Query.UPDATE_SHARED, new, value, key, version)
 
     def _scanning(self, queue: str) -> tuple[Scanner, Closer]:
         if queue not in self._scanners:

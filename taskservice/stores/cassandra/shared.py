@@ -1,0 +1,39 @@
+"""Shared values, in the `notes` table. Each write gives its value a new, random version."""
+
+from collections.abc import Collection, Mapping
+from random import Random
+
+from ...errors import StoreError
+from ..protocols import ABSENT, Versioned
+from .cql import Query, Request, Session, request, run_all
+
+
+def read_shared(session: Session, keys: Collection[str], serial: bool = False) -> dict[str, Versioned]:
+    answers = run_all(session, [request(Query.READ_SHARED, key.encode(), serial=serial) for key in keys])
+    return {key: Versioned(*rows[0]) if rows else ABSENT for key, rows in zip(keys, answers, strict=True)}
+
+
+def swap_shared(session: Session, writes: Mapping[str, Versioned], random: Random) -> set[str]:
+    versions = {key: random.getrandbits(63) for key in writes}
+    requests = [_swap_request(key.encode(), *write, versions[key]) for key, write in writes.items()]
+    swapped, errors = set(), {}
+    for key, answer in zip(writes, session.run(requests) if requests else (), strict=True):
+        if isinstance(answer, StoreError):
+            errors[key] = answer
+        elif answer[0][0]:
+            swapped.add(key)
+    # Healthy servers report a timeout too, when two writers contend and each has reached some of the replicas.
+    for key, found in read_shared(session, errors, serial=True).items():
+        if found.version == writes[key].version:
+            raise errors[key]  # its condition still holds, so the write may yet apply
+        if found.version == versions[key]:
+            swapped.add(key)
+    return swapped
+
+
+def _swap_request(key: bytes, old_version: int | None, value: bytes | None, version: int) -> Request:
+    if old_version is None:
+        return request(Query.CREATE_SHARED, key, version, value)
+    if value is None:
+        return request(Query.DELETE_SHARED, key, old_version)
+    return request(Query.UPDATE_SHARED, version, value, key, old_version)
