@@ -188,7 +188,7 @@ MIXES = {
 
 def plan(mix: dict, count: int, random: Random) -> list:
     """Every kind once, if `count` allows, and the rest in the proportions of the mix."""
-    rest = [fault for fault, share in mix.items() for _ in range(share - 1)]
+    rest = [fault for fault, share in mix.items() for _ in range(share - 1)] or list(mix)
     faults = random.sample(list(mix), len(mix))
     while len(faults) < count:
         faults += random.sample(rest, len(rest))

@@ -22,6 +22,8 @@ from tests.servers.postgres import LocalPostgres
 
 # Kept back from the time limit, for the last fault and for reading the ledger.
 _CLOSING_TIME = 75
+# Java interprets a new server's code at first. For some seconds, runs then start up to a second late with no fault.
+_CASSANDRA_WARM_UP = 15
 
 
 @dataclass
@@ -50,6 +52,8 @@ def run_chaos(
         also = pipeline.tasks(step) + flow.tasks(step)
         with Workload(client, probes=probes, jobs_a_second=jobs, long_run=lease + 0.5, also=also) as workload:
             last_call = began + minutes * 60 - _CLOSING_TIME
+            if store == "cassandra":
+                time.sleep(_CASSANDRA_WARM_UP)
             recovered = _recovers(fleet, workload)
             for number, fault in enumerate(plan(mix or MIXES[store], faults, random), 1):
                 if not recovered:

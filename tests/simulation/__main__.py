@@ -1,6 +1,7 @@
 """Run the simulation: many seeds, one seed with its trace, or the mutants."""
 
 import argparse
+import logging
 import sys
 import time
 from collections import Counter
@@ -74,6 +75,7 @@ def _hunt(pool):
 
 
 def _catch(number):
+    logging.disable()  # the races lose leases and fail runs on purpose
     mutant = MUTANTS[number]
     if callable(mutant.caught_by):
         return f"the race `{mutant.caught_by.__name__}`" if loses_race(mutant) else None

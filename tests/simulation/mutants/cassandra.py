@@ -57,7 +57,7 @@ MUTANTS = [
     Mutant("closing fences a dead writer", returning(Closer, "_fence"), "slower clients"),
     Mutant("closing keeps what waits for a worker", returning(Closer, "_keep"), "busy"),
     Mutant("closing parks what no node handles", returning(Buckets, "park"), "deploys"),
-    Mutant("a wrong clock does not seal", swapped(seal, "MAX_SKEW", 2**62), "clocks"),
+    Mutant("a wrong clock does not seal", swapped(seal, "MAX_SKEW", 2**62), races.node_whose_clock_is_an_hour_ahead),
     Mutant("a refused write's pointer is corrected", swapped(hints, "describes", _ignore_handler), "handler swaps"),
     Mutant("pointers that were shed are read again", wrapped(Closer, "_shed", _shed_for_good), "rationed buckets"),
     # Other tables

@@ -1,8 +1,10 @@
 """Scripted races for the safeguards that seeds seldom need. Each passes, and fails without its safeguard."""
 
+from contextlib import suppress
 from unittest.mock import patch
 
 from taskservice.api.queues import Queue
+from taskservice.errors import StoreError
 from taskservice.model import edits, runs
 from taskservice.model.record import Backoff
 from taskservice.repository import pipelines
@@ -148,6 +150,16 @@ def jobs_from_a_producer_whose_clock_is_behind():
         assert ids(node.begin(node.claim(0.4))) == ["first"]
         behind.enqueue(*later_ids)
         assert ids(node.claim(0.4)) == later_ids
+
+
+def node_whose_clock_is_an_hour_ahead():
+    session = ScriptedSession()
+    wrong, node = Member(session, "wrong"), Member(session, "node")
+    wrong.context.clock.skew = HOUR
+    with suppress(StoreError):
+        wrong.store.tidy("default", ["work"], ["work"])
+    node.enqueue("job")
+    assert node.store.read(["job"])["job"].slot <= session.world.now // SECOND
 
 
 def listing_in_an_hour_that_a_clock_ahead_has_dropped():
