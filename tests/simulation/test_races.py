@@ -295,6 +295,12 @@ def test_a_shared_write_that_timed_out_as_it_lost_to_another_is_only_refused(ses
     assert store.swap_shared({"key": Versioned(None, b"mine")}) == set()
 
 
+def test_a_shared_write_that_timed_out_with_no_winner_is_sent_again(session, store):
+    session.refused.add(Query.CREATE_SHARED)
+    session.after[Query.READ_SHARED] = session.refused.clear
+    assert store.swap_shared({"key": Versioned(None, b"mine")}) == {"key"}
+
+
 def test_a_shared_write_that_may_still_apply_is_an_error(session, store):
     session.refused.add(Query.CREATE_SHARED)
     with pytest.raises(StoreError, match="refused"):

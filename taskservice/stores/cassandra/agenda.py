@@ -47,17 +47,19 @@ class Agenda:
         ]
         answers = send(reads + _writes(dict.fromkeys(entries, timestamp), version))
         # Cassandra ignores a write if the row's last writer had a clock that is ahead. Nodes may have acted on that
-        # version before these pointers were there, so it must be replaced. One that comes after the read does as well.
+        # version before these pointers were there. Any write that wins after the read makes them look again.
         ignored = {
             (queue, bucket, shard): written + 1
             for (queue, bucket), rows in zip(shards, answers, strict=False)
             for shard, found, written in rows
             if (queue, bucket, shard) in entries and found != version and written >= timestamp
         }
-        self._write_again(ignored, version)
+        if ignored:
+            self._write_again(ignored)
 
-    def _write_again(self, timestamps: dict[Entry, int], version: int) -> None:
-        run_all(self._session, _writes(timestamps, version))
+    def _write_again(self, timestamps: dict[Entry, int]) -> None:
+        """The first write may only have been replaced. Its version would then hide that from a node which had it."""
+        run_all(self._session, _writes(timestamps, self._new_version()))
 
     def _new_version(self) -> int:
         return self._random.getrandbits(63)

@@ -49,6 +49,11 @@ MUTANTS = [
         returning(Agenda, "_write_again"),
         races.jobs_from_a_producer_whose_clock_is_behind,
     ),
+    Mutant(
+        "an agenda row never gets an earlier version back",
+        swapped(Agenda, "_new_version", lambda self: id(self)),
+        races.announcement_whose_read_is_slow,
+    ),
     # Closing buckets
     Mutant("a bucket is sealed before it is closed", returning(Seal, "_write"), "slow clients"),
     Mutant("a sealed bucket is read again", swapped(Closer, "_read_again", lambda *_: []), "busy"),

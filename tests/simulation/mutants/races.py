@@ -9,6 +9,7 @@ from taskservice.model import edits, runs
 from taskservice.model.record import Backoff
 from taskservice.repository import pipelines
 from taskservice.stores.candidates import Found, Search
+from taskservice.stores.cassandra.cql import Query
 from taskservice.timing.times import HOUR, SECOND
 from tests.support import candidates
 
@@ -150,6 +151,28 @@ def jobs_from_a_producer_whose_clock_is_behind():
         assert ids(node.begin(node.claim(0.4))) == ["first"]
         behind.enqueue(*later_ids)
         assert ids(node.claim(0.4)) == later_ids
+
+
+def announcement_whose_read_is_slow():
+    """A node loads the first job, and the second is announced, between the first announcement's write and its read."""
+    session = ScriptedSession()
+    node, slow, other = (Member(session, name) for name in ("node", "slow", "other"))
+    node.context.lease = 60 * SECOND
+    assert node.claim(0.02) == []
+    run = session.run
+
+    def read_last(requests):
+        reads = [one for one in requests if one.statements[0][0] is Query.READ_WRITE_TIMES]
+        if reads:
+            session.run = run
+            run([one for one in requests if one not in reads])
+            assert ids(node.begin(node.claim(0.3))) == ["first"]
+            other.enqueue("second")
+        return run(requests)
+
+    session.run = read_last
+    slow.enqueue("first")
+    assert ids(node.claim(0.5)) == ["second"]
 
 
 def node_whose_clock_is_an_hour_ahead():
